@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/mongostore"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // An attempt is one claim of a run by this node, from the claim to the write that gives it up.
@@ -93,7 +95,7 @@ func (a *attempt) validUntil() time.Time {
 		if g.Err() != nil {
 			return time.Time{}
 		}
-		until = earliest(until, g.ValidUntil())
+		until = store.Earliest(until, g.ValidUntil())
 	}
 	return until
 }
@@ -192,7 +194,7 @@ func (r *Runner) persist(ctx context.Context, command func(context.Context) erro
 		try, cancel := context.WithTimeout(ctx, r.writeTimeout())
 		err := command(try)
 		cancel()
-		if err == nil || store.Hopeless(err) || time.Now().After(deadline) || !pause(ctx, backoff) {
+		if err == nil || mongostore.Hopeless(err) || time.Now().After(deadline) || !wake.Pause(ctx, backoff) {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // maxClaim is the most runs that one command claims.
@@ -41,7 +42,7 @@ func (w *worker) dispatch(ctx context.Context) error {
 		}
 	}
 	if w.backlog.Store(more); more {
-		w.dispatching.ring()
+		w.dispatching.Ring()
 	}
 	claimed, err := w.claim(ids, jobs, nil)
 	for range len(ids) - claimed {
@@ -71,14 +72,14 @@ func (w *worker) readyQueues() []store.Queue {
 }
 
 // dueRuns returns up to limit runs that are due, and sets the alarm for the first that soon will be.
-func (w *worker) dueRuns(ctx context.Context, alarm *alarm, queues []store.Queue, jobs []string, limit int) ([]store.Candidate, error) {
+func (w *worker) dueRuns(ctx context.Context, alarm *wake.Alarm, queues []store.Queue, jobs []string, limit int) ([]store.Candidate, error) {
 	if len(jobs) == 0 {
 		return nil, nil
 	}
 	runs, err := w.db.Candidates(ctx, queues, jobs, w.clock.Now().Add(w.patience()), limit)
 	now := w.clock.Now()
 	if i := slices.IndexFunc(runs, func(run store.Candidate) bool { return run.Due.After(now) }); i >= 0 {
-		alarm.set(runs[i].Due)
+		alarm.Set(runs[i].Due)
 		runs = runs[:i]
 	}
 	return runs, err
@@ -95,7 +96,7 @@ func (w *worker) takeSlot() bool {
 
 func (w *worker) freeSlot() {
 	if <-w.slots; w.backlog.Load() {
-		w.dispatching.ring()
+		w.dispatching.Ring()
 	}
 }
 
@@ -116,7 +117,7 @@ func (w *worker) claim(ids []string, jobs map[string]*definition, permit *permit
 	w.giveTokens(attempts)
 	for _, a := range attempts {
 		if w.posts.Load() != posts { // One of the messages meanwhile may have been for this run.
-			nudge(a.posted)
+			wake.Nudge(a.posted)
 		}
 		leaderOnly := a.run.ReadyQueue() == store.Leader
 		if leaderOnly {
@@ -220,7 +221,7 @@ func (w *worker) rescue(ctx context.Context) error {
 	if len(c.IDs) == 0 {
 		return err
 	}
-	w.rescuing.ring()
+	w.rescuing.Ring()
 	attempts, err := w.take(c, jobs)
 	for _, a := range attempts {
 		a.lapsed = true

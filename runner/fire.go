@@ -23,10 +23,10 @@ func (o *office) fire(ctx context.Context) error {
 	}
 	if len(due) == 0 {
 		next, err := o.db.NextDue(ctx, now)
-		o.firing.set(next)
+		o.firing.Set(next)
 		return err
 	}
-	defer o.firing.ring()
+	defer o.firing.Ring()
 	firings, err := o.record(ctx, due, now)
 	if err == nil {
 		err = o.startRuns(ctx, firings)
@@ -157,7 +157,7 @@ func (o *office) strikeOff(ctx context.Context, firings map[string]*firing) erro
 		if f.cron != nil {
 			f.Due = nextTick(f.Schedule, f.cron)
 			if len(nextToStart(f.Schedule)) > 0 {
-				f.Due = earliest(f.Due, f.retryAt)
+				f.Due = store.Earliest(f.Due, f.retryAt)
 			} else {
 				o.setBlocked(f.Name, false)
 			}
@@ -225,6 +225,6 @@ func (r *Runner) tickRun(ctx context.Context, s *store.Schedule, c *cron.Schedul
 		Exclusive: Overlap(s.Spec.Overlap) != OverlapAllow, KeepUntil: c.Next(c.Next(next)).UTC(),
 	}
 	run.Queue, run.Slot = run.ReadyQueue(), run.Origin.Exclusive
-	run.Due = latest(run.Due, tick.Add(jitter(s.Name, tick, min(s.Spec.Jitter, next.Sub(tick)))))
+	run.Due = store.Latest(run.Due, tick.Add(jitter(s.Name, tick, min(s.Spec.Jitter, next.Sub(tick)))))
 	return run
 }

@@ -72,7 +72,7 @@ func jobNames(jobs map[string]*definition) []string { return slices.Sorted(maps.
 // announce keeps this node's clock and notice fresh, and warns of its schedules that do not fire.
 func (w *worker) announce() {
 	audit := auditor{worker: w}
-	for w.announcing.wait(w.writes, w.clock, w.pollInterval()) {
+	for w.announcing.Wait(w.writes, w.clock, w.pollInterval()) {
 		ctx, cancel := context.WithTimeout(w.writes, w.writeTimeout())
 		err := w.db.Clock.Sync(ctx)
 		if err == nil {

@@ -281,7 +281,7 @@ func (s *step) await(ctx context.Context, until time.Time, ready func() bool) er
 		left := until.Sub(a.r.clock.Now())
 		if errors.Is(context.Cause(s.ctx), errParked) {
 			// Another goroutine parked the run. It must wake for this one too.
-			if s.wake = earliest(s.wake, until); a.run.Version != s.version || ready != nil && ready() {
+			if s.wake = store.Earliest(s.wake, until); a.run.Version != s.version || ready != nil && ready() {
 				s.wake = a.r.clock.Now()
 			}
 			return s.haltError()
@@ -303,7 +303,7 @@ func (s *step) await(ctx context.Context, until time.Time, ready func() bool) er
 		if long && s.busy == 0 {
 			linger := lingerTime - time.Since(s.quietSince)
 			if !s.patient || linger <= 0 {
-				s.wake, s.version = earliest(s.wake, until), a.run.Version
+				s.wake, s.version = store.Earliest(s.wake, until), a.run.Version
 				s.halt(errParked)
 				return s.haltError()
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/mongolock"
+	"github.com/tenure/tenure/runner/internal/wake"
 	"github.com/tenure/tenure/semaphore"
 )
 
@@ -32,14 +33,14 @@ func (w *worker) seekPermits(def *definition) {
 				break
 			}
 			if w.report(what, err); err != nil {
-				more = pause(w.taking, min(w.config.TTL/10, time.Second))
+				more = wake.Pause(w.taking, min(w.config.TTL/10, time.Second))
 			}
 		}
 		w.forgetTrouble(what)
 		w.mu.Lock()
 		delete(w.seeking, def.name)
 		w.mu.Unlock()
-		w.dispatching.ring()
+		w.dispatching.Ring()
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // maxRenewal is the most leases that one command renews.
@@ -99,6 +100,6 @@ func (a *attempt) notice(version int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if version > a.run.Version {
-		nudge(a.posted)
+		wake.Nudge(a.posted)
 	}
 }

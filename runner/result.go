@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/mongostore"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // A Run is one durable execution of a job. [Runner.DescribeRun], [Runner.Cancel], [Runner.Retry] and
@@ -82,7 +84,7 @@ func (r *Runner) awaitEnd(ctx context.Context, job, id string) (*store.Run, erro
 		doc, err := r.runs.Get(try, id)
 		cancel()
 		switch {
-		case store.Hopeless(err):
+		case mongostore.Hopeless(err):
 			return nil, err
 		case err == nil && doc.Job != job:
 			return nil, fmt.Errorf("it is a run of job %q, not %q", doc.Job, job)
@@ -140,7 +142,7 @@ func (s *results) wake(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ended := range s.waiters[id] {
-		nudge(ended)
+		wake.Nudge(ended)
 	}
 }
 
@@ -151,12 +153,12 @@ func (s *results) setLive(live bool) {
 	defer s.mu.Unlock()
 	for _, waiters := range s.waiters {
 		for _, ended := range waiters {
-			nudge(ended)
+			wake.Nudge(ended)
 		}
 	}
 }
 
-func (s *results) join(db *store.Mongo) (leave func()) {
+func (s *results) join(db *mongostore.Store) (leave func()) {
 	s.streamMu.Lock()
 	defer s.streamMu.Unlock()
 	if s.users++; s.users == 1 {

@@ -13,6 +13,8 @@ import (
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner/internal/setup"
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/mongostore"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // A Runner is one process's access to a namespace of jobs, runs and schedules. It can start and
@@ -25,7 +27,7 @@ type Runner struct {
 	registry  registry
 	results   results
 
-	db    *store.Mongo      // nil in the test kit
+	db    *mongostore.Store // nil in the test kit
 	locks *mongolock.Client // only reads, and so has no goroutines; Run has a client of its own
 	runs  store.Runs
 	clock store.Clock
@@ -58,7 +60,7 @@ func New(ctx context.Context, db *mongo.Database, opts ...Option) (*Runner, erro
 	case db == nil:
 		return nil, errors.New("new runner: the database is nil")
 	default:
-		if r.db, err = store.Open(ctx, db, config.Namespace, r.writeTimeout()); err != nil {
+		if r.db, err = mongostore.Open(ctx, db, config.Namespace, r.writeTimeout()); err != nil {
 			return nil, fmt.Errorf("new runner: %w", err)
 		}
 		r.runs, r.clock = r.db, r.db.Clock
@@ -82,10 +84,10 @@ func (r *Runner) Run(ctx context.Context) error {
 	locks, err := r.openLocks(ctx)
 	for ; err != nil; locks, err = r.openLocks(ctx) {
 		// It worked in New, so this is an outage unless the server says otherwise.
-		if store.Hopeless(err) {
+		if mongostore.Hopeless(err) {
 			return fmt.Errorf("run: %w", err)
 		}
-		if !pause(ctx, time.Second) {
+		if !wake.Pause(ctx, time.Second) {
 			return nil
 		}
 	}

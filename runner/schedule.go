@@ -67,7 +67,9 @@ func WithJitter(d time.Duration) ScheduleOption { return func(c *scheduleConfig)
 func WithZone(zone *time.Location) ScheduleOption { return func(c *scheduleConfig) { c.zone = zone } }
 
 // WithStart leaves out the ticks before t. It does not run past ticks; [Runner.Backfill] does.
-func WithStart(t time.Time) ScheduleOption { return func(c *scheduleConfig) { c.spec.Start = ceil(t) } }
+func WithStart(t time.Time) ScheduleOption {
+	return func(c *scheduleConfig) { c.spec.Start = store.Ceil(t) }
+}
 
 // WithEnd leaves out the ticks after t.
 func WithEnd(t time.Time) ScheduleOption {

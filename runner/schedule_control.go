@@ -29,7 +29,7 @@ func (r *Runner) editSchedule(ctx context.Context, verb, name string, create boo
 			saved, err = r.db.SaveSchedules(ctx, []*store.Schedule{s}, 0, true)
 		}
 		if w := r.worker.Load(); w != nil && len(saved) > 0 {
-			w.firing.set(s.Due)
+			w.firing.Set(s.Due)
 		}
 	}
 	if err != nil {
@@ -64,7 +64,7 @@ func (r *Runner) pauseAfter(ctx context.Context, failed *store.Run) error {
 func (r *Runner) Resume(ctx context.Context, name string) error {
 	return r.editSchedule(ctx, "resume", name, false, func(s *store.Schedule, now time.Time) error {
 		if s.Firing.Paused {
-			s.Firing.Paused, s.Firing.Note, s.Firing.Cursor = false, "", latest(s.Firing.Cursor, now)
+			s.Firing.Paused, s.Firing.Note, s.Firing.Cursor = false, "", store.Latest(s.Firing.Cursor, now)
 		}
 		return nil
 	})
@@ -129,7 +129,7 @@ func (r *Runner) Backfill(ctx context.Context, name string, from, through time.T
 		case through.Before(from) || from.After(now):
 			return fmt.Errorf("%s to %s is no span of the past", from.Format(time.RFC3339), through.Format(time.RFC3339))
 		}
-		after, through := clamp(s.Spec, from.Add(-time.Nanosecond), earliest(through, now))
+		after, through := clamp(s.Spec, from.Add(-time.Nanosecond), store.Earliest(through, now))
 		var ids []string
 		ticks := map[string]time.Time{}
 		for tick := c.Next(after); !tick.After(through); tick = c.Next(tick) {

@@ -121,7 +121,7 @@ func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {
 	}
 	info.Overdue = max(now.Sub(nextTick(s, c)), 0)
 	ahead := *s
-	ahead.Firing.Cursor = latest(f.Cursor, now)
+	ahead.Firing.Cursor = store.Latest(f.Cursor, now)
 	for tick := nextTick(&ahead, c); len(info.Next) < 5 && tick.Before(store.Never()); tick = nextTick(&ahead, c) {
 		info.Next, ahead.Firing.Cursor = append(info.Next, tick.In(c.Location())), tick
 	}

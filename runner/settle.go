@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // An ending is how an attempt stopped executing. With no other field set, output is its result.
@@ -33,9 +34,9 @@ func (r *Runner) follow(run *store.Run, def *definition, end ending) (store.Stat
 	unwinding := run.Failure != nil
 	wakeAt := func(t time.Time) time.Time {
 		if deadline, limited := runDeadline(run, def); limited && !unwinding {
-			t = earliest(t, deadline)
+			t = store.Earliest(t, deadline)
 		}
-		return ceil(t)
+		return store.Ceil(t)
 	}
 	switch {
 	case end.parked:
@@ -97,7 +98,7 @@ func (r *Runner) ended(run *store.Run, to store.Status, output string, failure *
 func (r *Runner) retired(run *store.Run, to store.Status) store.Status {
 	to.Queue, to.Due, to.ExpiresAt = "", time.Time{}, r.clock.Latest().Add(r.config.Retention)
 	if run.Origin != nil {
-		to.ExpiresAt = latest(to.ExpiresAt, run.Origin.KeepUntil)
+		to.ExpiresAt = store.Latest(to.ExpiresAt, run.Origin.KeepUntil)
 	}
 	return to
 }
@@ -176,7 +177,7 @@ func (a *attempt) commit(move *store.Move) bool {
 			}
 		case run.Claims < a.hold.Claims:
 			// The read is stale, or else the run was deleted and started again, or restored.
-			if time.Now().After(giveUp) || !pause(a.writes, a.r.config.TTL/30) {
+			if time.Now().After(giveUp) || !wake.Pause(a.writes, a.r.config.TTL/30) {
 				return false
 			}
 		}

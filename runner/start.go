@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/mongostore"
 )
 
 type startConfig struct {
@@ -122,10 +123,10 @@ func (r *Runner) requestedRun(ctx context.Context, job, input string, opts []Sta
 	}
 	run := r.newRun(ctx, *c.id, job, input)
 	if c.delay > 0 {
-		run.Due = ceil(r.clock.Latest().Add(c.delay))
+		run.Due = store.Ceil(r.clock.Latest().Add(c.delay))
 	}
 	if c.at.After(run.Due) {
-		run.Due = ceil(c.at)
+		run.Due = store.Ceil(c.at)
 	}
 	return run, nil
 }
@@ -142,7 +143,7 @@ func (r *Runner) newRun(ctx context.Context, id, job, input string) *store.Run {
 // insert stores runs. A lone one that this node can execute at once is stored as claimed already,
 // and then insert also returns where that attempt will leave its result.
 func (r *Runner) insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, *handoff, error) {
-	if r.db != nil && store.InTransaction(ctx) {
+	if r.db != nil && mongostore.InTransaction(ctx) {
 		results, err := r.db.InsertInTransaction(ctx, runs)
 		return results, nil, err
 	}
@@ -167,7 +168,7 @@ func (r *Runner) insert(ctx context.Context, runs []*store.Run) ([]store.Inserte
 // expect tells this node's dispatcher of work, sooner than a change stream could.
 func (r *Runner) expect(job string, due time.Time) {
 	if w := r.worker.Load(); w != nil && (job == "" || r.registry.job(job) != nil) {
-		w.dispatching.set(due)
+		w.dispatching.Set(due)
 	}
 }
 
@@ -178,6 +179,3 @@ func checkTime(what string, t time.Time) error {
 	}
 	return nil
 }
-
-// ceil rounds a due time up to what a document can store.
-func ceil(t time.Time) time.Time { return t.Add(time.Millisecond - 1).Truncate(time.Millisecond).UTC() }

@@ -120,7 +120,7 @@ func (s *step) failed(ctx context.Context, err error, policy RetryPolicy) error 
 		s.memo.Due = time.Time{}
 		return s.finish()
 	}
-	s.memo.Due = ceil(s.a.r.clock.Latest().Add(delay))
+	s.memo.Due = store.Ceil(s.a.r.clock.Latest().Add(delay))
 	s.a.r.log.Warn("step failed", "job", s.a.run.Job, "run", s.a.hold.ID, "step", s.memo.Name,
 		"attempt", s.memo.Attempts, "error", s.memo.Failure.Message, "retry", s.memo.Due)
 	return s.save()
@@ -129,7 +129,7 @@ func (s *step) failed(ctx context.Context, err error, policy RetryPolicy) error 
 // park parks the run until due, however soon that is, once no other step is executing.
 func (s *step) park(due time.Time) error {
 	s.a.mu.Lock()
-	s.wake = earliest(s.wake, due)
+	s.wake = store.Earliest(s.wake, due)
 	s.a.mu.Unlock()
 	return s.await(s.ctx, store.Never(), nil)
 }
@@ -174,6 +174,6 @@ func (s *step) setDue(due time.Time) error {
 	if !s.memo.Due.IsZero() {
 		return nil
 	}
-	s.memo.Due = ceil(due)
+	s.memo.Due = store.Ceil(due)
 	return s.save()
 }

@@ -46,10 +46,10 @@ func jitter(schedule string, tick time.Time, limit time.Duration) time.Duration 
 // clamp narrows the span (after, through] to the schedule's start and end, which are both inclusive.
 func clamp(spec store.Spec, after, through time.Time) (time.Time, time.Time) {
 	if !spec.Start.IsZero() {
-		after = latest(after, spec.Start.Add(-time.Nanosecond))
+		after = store.Latest(after, spec.Start.Add(-time.Nanosecond))
 	}
 	if !spec.End.IsZero() {
-		through = earliest(through, spec.End)
+		through = store.Earliest(through, spec.End)
 	}
 	return after, through
 }
@@ -85,7 +85,7 @@ func recordTicks(s *store.Schedule, c *cron.Schedule, now time.Time) bool {
 	case CatchUpLatest:
 	}
 	if window > 0 {
-		after = latest(after, now.Add(-window))
+		after = store.Latest(after, now.Add(-window))
 	}
 	wanted = min(wanted, c.Count(after, through))
 	f.Dropped += come - wanted
@@ -181,9 +181,9 @@ func respecify(s *store.Schedule, spec store.Spec, since, now time.Time) {
 	old := s.Spec
 	switch {
 	case s.Rev != "" && (old.Expr != spec.Expr || old.Zone != spec.Zone || !old.Start.Equal(spec.Start) || !old.End.Equal(spec.End)):
-		s.Firing.Cursor = latest(s.Firing.Cursor, now)
+		s.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
 	case s.Rev == "" || s.Firing.Dormant:
-		s.Firing.Cursor = latest(s.Firing.Cursor, since)
+		s.Firing.Cursor = store.Latest(s.Firing.Cursor, since)
 	}
 	s.Spec, s.Firing.Dormant = spec, false
 	reconsider(s, now)

@@ -15,6 +15,7 @@ import (
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // A worker is one call of Run. It stops in three stages, each the end of a context: taking (no new
@@ -29,7 +30,7 @@ type worker struct {
 	stopTaking, giveUp   context.CancelFunc
 	interrupt            context.CancelCauseFunc
 
-	dispatching, rescuing, firing, announcing, mail *alarm
+	dispatching, rescuing, firing, announcing, mail *wake.Alarm
 
 	slots   chan struct{} // holds a value for each slot in use
 	backlog atomic.Bool   // more runs are due than the last look could take
@@ -50,7 +51,7 @@ type worker struct {
 func newWorker(ctx context.Context, r *Runner, locks *mongolock.Client) *worker {
 	w := &worker{
 		Runner: r, locks: locks, id: uuid.NewString(), startedAt: r.clock.Now(),
-		dispatching: newAlarm(), rescuing: newAlarm(), firing: newAlarm(), announcing: newAlarm(), mail: newAlarm(),
+		dispatching: wake.NewAlarm(), rescuing: wake.NewAlarm(), firing: wake.NewAlarm(), announcing: wake.NewAlarm(), mail: wake.NewAlarm(),
 		slots:    make(chan struct{}, r.config.Concurrency),
 		attempts: map[*attempt]struct{}{}, seeking: map[string]bool{}, troubles: map[string]bool{},
 	}
@@ -106,7 +107,7 @@ func (w *worker) drain() {
 	if running := w.running(); running > 0 {
 		w.log.Info("draining", "running", running, "grace", w.config.Grace)
 	}
-	w.announcing.ring()
+	w.announcing.Ring()
 	grace := time.AfterFunc(w.config.Grace, func() { w.interrupt(errShutdown) })
 	defer grace.Stop()
 	var deadline sync.WaitGroup
@@ -114,7 +115,7 @@ func (w *worker) drain() {
 	deadline.Go(func() {
 		select {
 		case <-w.jobs.Done():
-			if pause(waiting, w.config.StopTimeout+lastWrites) {
+			if wake.Pause(waiting, w.config.StopTimeout+lastWrites) {
 				w.giveUp()
 			}
 		case <-waiting.Done():
@@ -149,9 +150,9 @@ func (w *worker) held() []*attempt {
 }
 
 // repeat calls look whenever the alarm rings, and at the latest after the poll interval.
-func (w *worker) repeat(ctx context.Context, what string, alarm *alarm, look func(context.Context) error) {
+func (w *worker) repeat(ctx context.Context, what string, alarm *wake.Alarm, look func(context.Context) error) {
 	defer w.forgetTrouble(what)
-	for alarm.wait(ctx, w.clock, w.patience()) {
+	for alarm.Wait(ctx, w.clock, w.patience()) {
 		try, cancel := context.WithTimeout(ctx, w.writeTimeout())
 		err := look(try)
 		cancel()
@@ -159,8 +160,8 @@ func (w *worker) repeat(ctx context.Context, what string, alarm *alarm, look fun
 			return
 		}
 		if w.report(what, err); err != nil {
-			pause(ctx, min(w.config.TTL/10, time.Second))
-			alarm.ring()
+			wake.Pause(ctx, min(w.config.TTL/10, time.Second))
+			alarm.Ring()
 		}
 	}
 }
@@ -212,34 +213,34 @@ func (w *worker) forgetTrouble(what string) {
 func (w *worker) setLive(live bool) {
 	w.live.Store(live)
 	w.mailMissed.Store(true)
-	w.mail.ring()
-	w.dispatching.ring()
-	w.firing.ring()
+	w.mail.Ring()
+	w.dispatching.Ring()
+	w.firing.Ring()
 }
 
 func (w *worker) wakeAll() {
-	for _, alarm := range []*alarm{w.dispatching, w.rescuing, w.firing, w.announcing} {
-		alarm.ring()
+	for _, alarm := range []*wake.Alarm{w.dispatching, w.rescuing, w.firing, w.announcing} {
+		alarm.Ring()
 	}
 }
 
 // hear passes an event, from the change stream or from this process, to whomever it concerns.
 func (w *worker) hear(e store.Event) {
 	if e.Schedule {
-		w.firing.set(e.Due)
+		w.firing.Set(e.Due)
 		return
 	}
 	if !e.Due.IsZero() {
 		w.expect(e.Job, e.Due)
 	}
 	if o := w.office.Load(); o != nil && e.SlotFreed && o.unblock(store.GroupOf(e.ID)) {
-		w.firing.ring()
+		w.firing.Ring()
 	}
 	if e.Posted {
 		w.posts.Add(1)
 		for _, a := range w.held() {
 			if a.hold.ID == e.ID {
-				nudge(a.posted)
+				wake.Nudge(a.posted)
 			}
 		}
 	}

@@ -4,23 +4,12 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
 
 // Format is the version of the documents that this code reads and writes.
 const Format = 1
-
-var (
-	// ErrNotFound means that no document has the id.
-	ErrNotFound = errors.New("not found")
-	// ErrOverlap means that another run of the same schedule is unfinished.
-	ErrOverlap = errors.New("another run of the schedule is unfinished")
-	// ErrUnreadable means that a document is of a newer format, or not the runner's.
-	ErrUnreadable = errors.New("unreadable document")
-)
 
 // The states of a run.
 const (
@@ -41,9 +30,6 @@ const (
 	Leader  Queue = "leader" // the leader claims it, if it has the job
 	Held    Queue = "held"   // a node has claimed it, and it is due when that lease lapses
 )
-
-// Never is the due time of a run that only a message can wake.
-func Never() time.Time { return time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC) }
 
 // A Run is one document of the runs collection.
 type Run struct {
@@ -273,15 +259,4 @@ type Runs interface {
 	// Move of a running run can report false although it was applied. Read the run to know.
 	Move(ctx context.Context, m Move) (bool, error)
 	Post(ctx context.Context, id string, m Message) (bool, error)
-}
-
-func checkFormat(what, id string, format int) error {
-	switch {
-	case format > Format:
-		return fmt.Errorf("%w: %s %q has format %d, and this version reads up to %d; upgrade this program",
-			ErrUnreadable, what, id, format, Format)
-	case format < 1:
-		return fmt.Errorf("%w: %s %q was not written by Tenure", ErrUnreadable, what, id)
-	}
-	return nil
 }

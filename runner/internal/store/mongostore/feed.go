@@ -1,4 +1,4 @@
-package store
+package mongostore
 
 import (
 	"context"
@@ -8,29 +8,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/runner/internal/store"
 )
-
-// An Event hints that a run or a schedule is worth a look. Events only shorten waits: whoever
-// listens also polls.
-type Event struct {
-	ID       string `bson:"id"`
-	Schedule bool   `bson:"schedule"`
-	// Job is known only for a new run.
-	Job string `bson:"job"`
-	// Due is set if the write changed it.
-	Due time.Time `bson:"due"`
-	// Posted says that the run got a message, and SlotFreed that it gave up its schedule's slot.
-	Posted    bool `bson:"posted"`
-	SlotFreed bool `bson:"slotFreed"`
-}
-
-// A Listener receives a change stream.
-type Listener struct {
-	// Live is called with true when a stream has opened, and with false when it has broken.
-	// Events from between two streams are lost.
-	Live  func(bool)
-	Event func(Event)
-}
 
 const (
 	changed = "updateDescription.updatedFields."
@@ -41,8 +21,8 @@ const (
 )
 
 // WatchWork tells of runs to claim, messages to running ones, and edits to schedules, until ctx ends.
-func (m *Mongo) WatchWork(ctx context.Context, l Listener) {
-	ready, exists := in([]Queue{AnyNode, Leader}), bson.M{"$exists": true}
+func (m *Store) WatchWork(ctx context.Context, l store.Listener) {
+	ready, exists := in([]store.Queue{store.AnyNode, store.Leader}), bson.M{"$exists": true}
 	m.watch(ctx, l, bson.A{
 		bson.M{"ns.coll": m.runs.Name(), "$or": bson.A{
 			bson.M{"operationType": "insert", "fullDocument.queue": ready},
@@ -56,11 +36,11 @@ func (m *Mongo) WatchWork(ctx context.Context, l Listener) {
 }
 
 // WatchEnds tells of runs that end, until ctx does.
-func (m *Mongo) WatchEnds(ctx context.Context, l Listener) {
+func (m *Store) WatchEnds(ctx context.Context, l store.Listener) {
 	m.watch(ctx, l, bson.A{bson.M{"ns.coll": m.runs.Name(), changed + "endedAt": bson.M{"$exists": true}}})
 }
 
-func (m *Mongo) watch(ctx context.Context, l Listener, alternatives bson.A) {
+func (m *Store) watch(ctx context.Context, l store.Listener, alternatives bson.A) {
 	pipeline := bson.A{
 		bson.M{"$match": bson.M{"$or": alternatives}},
 		bson.M{"$project": bson.M{
@@ -87,7 +67,7 @@ func (m *Mongo) watch(ctx context.Context, l Listener, alternatives bson.A) {
 
 var errNoStreams = errors.New("this deployment is polled")
 
-func (m *Mongo) openStream(ctx context.Context, pipeline bson.A) (*mongo.ChangeStream, error) {
+func (m *Store) openStream(ctx context.Context, pipeline bson.A) (*mongo.ChangeStream, error) {
 	var hello struct {
 		LastWrite struct {
 			Majority struct {
@@ -114,7 +94,7 @@ func (m *Mongo) openStream(ctx context.Context, pipeline bson.A) (*mongo.ChangeS
 
 // stream follows one change stream until it breaks. Every call has a deadline of its own: a frozen
 // server would otherwise hold it for long, and a client-wide timeout would end an idle stream.
-func (m *Mongo) stream(ctx context.Context, l Listener, pipeline bson.A) error {
+func (m *Store) stream(ctx context.Context, l store.Listener, pipeline bson.A) error {
 	const patience = awaitTime + 5*time.Second
 	opening, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -133,7 +113,7 @@ func (m *Mongo) stream(ctx context.Context, l Listener, pipeline bson.A) error {
 		call, cancel := context.WithTimeout(ctx, patience)
 		got := stream.TryNext(call)
 		cancel()
-		var event Event
+		var event store.Event
 		switch {
 		case got && stream.Decode(&event) == nil:
 			l.Event(event)

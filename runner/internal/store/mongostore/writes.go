@@ -1,4 +1,4 @@
-package store
+package mongostore
 
 import (
 	"context"
@@ -8,22 +8,24 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // A write changes one run if it is as held, and meets any further conditions.
 type write struct {
-	hold       Hold
+	hold       store.Hold
 	conditions bson.D
 	update     bson.Raw
 }
 
-func (h Hold) conditions() bson.D {
+func held(h store.Hold) bson.D {
 	return bson.D{{Key: "claim", Value: h.Claim}, {Key: "claims", Value: h.Claims}, {Key: "state", Value: h.State}}
 }
 
 // writeAlone says exactly whether the conditions held.
-func (m *Mongo) writeAlone(ctx context.Context, h Hold, conditions, update bson.D) (bool, error) {
-	filter := slices.Concat(byID(h.ID), h.conditions(), conditions)
+func (m *Store) writeAlone(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
+	filter := slices.Concat(byID(h.ID), held(h), conditions)
 	return matched(m.runs.UpdateOne(detach(ctx), filter, update, options.UpdateOne().SetHint(idIndex)))
 }
 
@@ -33,7 +35,7 @@ func matched(result *mongo.UpdateResult, err error) (bool, error) {
 
 // writeShared sends the write with those of other callers. The server counts matches only for the
 // whole, so true means "surely applied", and false may be another's fault.
-func (m *Mongo) writeShared(ctx context.Context, h Hold, conditions, update bson.D) (bool, error) {
+func (m *Store) writeShared(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
 	raw, err := bson.Marshal(update)
 	if err != nil {
 		return false, err
@@ -42,7 +44,7 @@ func (m *Mongo) writeShared(ctx context.Context, h Hold, conditions, update bson
 }
 
 // writeRepeatable settles a doubtful batch by sending the write again on its own.
-func (m *Mongo) writeRepeatable(ctx context.Context, h Hold, conditions, update bson.D) (bool, error) {
+func (m *Store) writeRepeatable(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
 	if sure, err := m.writeShared(ctx, h, conditions, update); sure || err != nil && !refusedOne(err) {
 		return sure, err
 	}
@@ -61,13 +63,13 @@ func refusedOne(err error) bool {
 //
 // On a sharded cluster each write keeps its own statement. One that spans shards can match a run
 // on both sides of a chunk's migration, and the second match would pass for that of a refused write.
-func (m *Mongo) writeTogether(ctx context.Context, writes []write) ([]bool, error) {
+func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, error) {
 	type statement struct {
 		write
 		ids []string
 	}
 	type likeness struct {
-		hold   Hold
+		hold   store.Hold
 		update string
 	}
 	var statements []*statement
@@ -91,7 +93,7 @@ func (m *Mongo) writeTogether(ctx context.Context, writes []write) ([]bool, erro
 		if len(s.ids) > 1 {
 			runs = bson.D{{Key: "_id", Value: in(s.ids)}}
 		}
-		filter := slices.Concat(runs, s.hold.conditions(), s.conditions)
+		filter := slices.Concat(runs, held(s.hold), s.conditions)
 		models[i] = mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(s.update).SetHint(idIndex)
 	}
 	result, err := m.runs.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))

@@ -1,4 +1,4 @@
-package store
+package mongostore
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 func runIndexes() []index {
@@ -17,13 +19,13 @@ func runIndexes() []index {
 		{"by_time", ascending("createdAt", "_id"), options.Index()},
 		{"by_job", ascending("job", "createdAt", "_id"), options.Index()},
 		{"by_schedule", ascending("origin.schedule", "createdAt", "_id"), having("origin.schedule")},
-		{"failed", ascending("state", "createdAt", "_id"), options.Index().SetPartialFilterExpression(bson.M{"state": Failed})},
+		{"failed", ascending("state", "createdAt", "_id"), options.Index().SetPartialFilterExpression(bson.M{"state": store.Failed})},
 	}
 }
 
 // byID carries the shard key, so that a sharded cluster asks one shard.
 func byID(id string) bson.D {
-	return bson.D{{Key: "_id", Value: id}, {Key: "group", Value: GroupOf(id)}}
+	return bson.D{{Key: "_id", Value: id}, {Key: "group", Value: store.GroupOf(id)}}
 }
 
 // idIndex is the hint for every query that knows its ids. It spares the server a trial of the other
@@ -31,21 +33,21 @@ func byID(id string) bson.D {
 const idIndex = "_id_"
 
 // Get implements Runs.
-func (m *Mongo) Get(ctx context.Context, id string) (*Run, error) {
-	return findOne[Run](ctx, m.runs, byID(id), "run", id)
+func (m *Store) Get(ctx context.Context, id string) (*store.Run, error) {
+	return findOne[store.Run](ctx, m.runs, byID(id), "run", id)
 }
 
 // Insert implements Runs.
-func (m *Mongo) Insert(ctx context.Context, runs []*Run) ([]Inserted, error) {
+func (m *Store) Insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, error) {
 	if len(runs) != 1 {
 		return m.insert(detach(ctx), runs)
 	}
 	result, err := m.inserts.do(ctx, runs[0])
-	return []Inserted{result}, err
+	return []store.Inserted{result}, err
 }
 
-func (m *Mongo) insert(ctx context.Context, runs []*Run) ([]Inserted, error) {
-	results := make([]Inserted, len(runs))
+func (m *Store) insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, error) {
+	results := make([]store.Inserted, len(runs))
 	_, err := m.runs.InsertMany(ctx, runs, options.InsertMany().SetOrdered(false))
 	refused, err := duplicates(err)
 	if err != nil || len(refused) == 0 {
@@ -94,7 +96,7 @@ func duplicates(err error) ([]int, error) {
 
 // InsertInTransaction is Insert inside the transaction that ctx carries. It upserts, because a
 // duplicate key would abort the transaction.
-func (m *Mongo) InsertInTransaction(ctx context.Context, runs []*Run) ([]Inserted, error) {
+func (m *Store) InsertInTransaction(ctx context.Context, runs []*store.Run) ([]store.Inserted, error) {
 	models := make([]mongo.WriteModel, len(runs))
 	for i, run := range runs {
 		models[i] = mongo.NewUpdateOneModel().SetFilter(byID(run.ID)).SetUpdate(bson.M{"$setOnInsert": run}).SetUpsert(true)
@@ -103,14 +105,14 @@ func (m *Mongo) InsertInTransaction(ctx context.Context, runs []*Run) ([]Inserte
 	if err != nil {
 		return nil, err
 	}
-	results := make([]Inserted, len(runs))
+	results := make([]store.Inserted, len(runs))
 	for i, run := range runs {
 		if _, created := written.UpsertedIDs[int64(i)]; created {
 			continue
 		}
 		raw, err := m.runs.FindOne(ctx, byID(run.ID)).Raw()
 		if err == nil {
-			results[i].Existing, err = decode[Run](raw, "run", run.ID)
+			results[i].Existing, err = decode[store.Run](raw, "run", run.ID)
 		}
 		if err != nil {
 			return nil, err
@@ -120,21 +122,21 @@ func (m *Mongo) InsertInTransaction(ctx context.Context, runs []*Run) ([]Inserte
 }
 
 // byIDs gives an unreadable run as one that has nothing but its id, and so equals no other.
-func (m *Mongo) byIDs(ctx context.Context, ids []string) (map[string]*Run, error) {
-	runs, err := findReadable[Run](ctx, m.runs, bson.M{"_id": in(ids)}, options.Find(), "run")
-	found := make(map[string]*Run, len(runs))
+func (m *Store) byIDs(ctx context.Context, ids []string) (map[string]*store.Run, error) {
+	runs, err := findReadable[store.Run](ctx, m.runs, bson.M{"_id": in(ids)}, options.Find(), "run")
+	found := make(map[string]*store.Run, len(runs))
 	for _, run := range runs {
 		found[run.ID] = run
 	}
-	unreadable, err := PassedOver(err)
+	unreadable, err := store.PassedOver(err)
 	for _, id := range unreadable {
-		found[id] = &Run{ID: id}
+		found[id] = &store.Run{ID: id}
 	}
 	return found, err
 }
 
 // SaveStep implements Runs.
-func (m *Mongo) SaveStep(ctx context.Context, h Hold, w StepWrite) (bool, error) {
+func (m *Store) SaveStep(ctx context.Context, h store.Hold, w store.StepWrite) (bool, error) {
 	field := "steps." + w.Key
 	var filter bson.D
 	if !w.Step.Ended() {
@@ -152,13 +154,13 @@ func (m *Mongo) SaveStep(ctx context.Context, h Hold, w StepWrite) (bool, error)
 }
 
 // SaveProgress implements Runs.
-func (m *Mongo) SaveProgress(ctx context.Context, h Hold, p Progress) (bool, error) {
+func (m *Store) SaveProgress(ctx context.Context, h store.Hold, p store.Progress) (bool, error) {
 	filter := bson.D{{Key: "progress.seq", Value: bson.M{"$not": bson.M{"$gt": p.Seq}}}}
 	return m.writeRepeatable(ctx, h, filter, bson.D{{Key: "$set", Value: bson.M{"progress": p}}})
 }
 
 // Move implements Runs.
-func (m *Mongo) Move(ctx context.Context, move Move) (bool, error) {
+func (m *Store) Move(ctx context.Context, move store.Move) (bool, error) {
 	var filter bson.D
 	if move.Version != nil {
 		filter = append(filter, bson.E{Key: "version", Value: *move.Version})
@@ -188,35 +190,35 @@ func (m *Mongo) Move(ctx context.Context, move Move) (bool, error) {
 		update = append(update, bson.E{Key: "$unset", Value: unset})
 	}
 	if move.Attempt != nil {
-		last := bson.D{{Key: "$each", Value: []*Attempt{move.Attempt}}, {Key: "$slice", Value: -MaxHistory}}
+		last := bson.D{{Key: "$each", Value: []*store.Attempt{move.Attempt}}, {Key: "$slice", Value: -store.MaxHistory}}
 		update = append(update, bson.E{Key: "$push", Value: bson.D{{Key: "history", Value: last}}})
 	}
-	if move.From.State == Running {
+	if move.From.State == store.Running {
 		if sure, err := m.writeShared(ctx, move.From, filter, update); !refusedOne(err) {
 			return sure, err
 		}
 	}
 	moved, err := m.writeAlone(ctx, move.From, filter, update)
 	if mongo.IsDuplicateKeyError(err) {
-		err = ErrOverlap
+		err = store.ErrOverlap
 	}
 	return moved, err
 }
 
 // Post implements Runs.
-func (m *Mongo) Post(ctx context.Context, id string, msg Message) (bool, error) {
-	filter := append(byID(id), bson.E{Key: "v", Value: Format}, bson.E{Key: "endedAt", Value: bson.M{"$exists": false}})
+func (m *Store) Post(ctx context.Context, id string, msg store.Message) (bool, error) {
+	filter := append(byID(id), bson.E{Key: "v", Value: store.Format}, bson.E{Key: "endedAt", Value: bson.M{"$exists": false}})
 	require := func(field string, condition bson.M) { filter = append(filter, bson.E{Key: field, Value: condition}) }
-	hasRoom := bson.M{"$lt": bson.A{bson.M{"$bsonSize": "$$ROOT"}, MaxPostedBytes}}
+	hasRoom := bson.M{"$lt": bson.A{bson.M{"$bsonSize": "$$ROOT"}, store.MaxPostedBytes}}
 	set := bson.M{"version": bson.M{"$add": bson.A{"$version", 1}}}
-	wakes := []string{Waiting}
+	wakes := []string{store.Waiting}
 	switch {
 	case msg.Cancel:
 		set["cancel"] = true
-		wakes = append(wakes, Pending)
+		wakes = append(wakes, store.Pending)
 	case msg.Signal != nil:
 		set["inbox"] = appended("inbox", msg.Signal)
-		require("$expr", bson.M{"$and": bson.A{hasRoom, bson.M{"$lt": bson.A{bson.M{"$size": orEmpty("inbox")}, MaxInbox}}}})
+		require("$expr", bson.M{"$and": bson.A{hasRoom, bson.M{"$lt": bson.A{bson.M{"$size": orEmpty("inbox")}, store.MaxInbox}}}})
 		if msg.SignalKey != "" {
 			set["signalKeys"] = appended("signalKeys", msg.SignalKey)
 			require("signalKeys", bson.M{"$ne": msg.SignalKey})

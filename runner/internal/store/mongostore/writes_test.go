@@ -1,4 +1,4 @@
-package store
+package mongostore
 
 import (
 	"fmt"
@@ -12,6 +12,8 @@ import (
 
 	"github.com/tenure/tenure/internal/mongod"
 	"github.com/tenure/tenure/internal/mongotest"
+
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 func TestMain(m *testing.M) { mongotest.Main(m) }
@@ -23,7 +25,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, db *mongo.Database) *Mongo {
+func open(t *testing.T, db *mongo.Database) *Store {
 	t.Helper()
 	m, err := Open(t.Context(), db, "default", mongotest.Patience)
 	check(t, err)
@@ -31,13 +33,13 @@ func open(t *testing.T, db *mongo.Database) *Mongo {
 }
 
 // claimed stores runs as running under one claim.
-func claimed(t *testing.T, m *Mongo, claim string, ids ...string) {
+func claimed(t *testing.T, m *Store, claim string, ids ...string) {
 	t.Helper()
-	runs := make([]*Run, len(ids))
+	runs := make([]*store.Run, len(ids))
 	for i, id := range ids {
-		runs[i] = &Run{
-			ID: id, Format: Format, Group: GroupOf(id),
-			Status: Status{State: Running, Queue: Held, Due: time.Now()}, Lease: Lease{Claim: claim, Claims: 1},
+		runs[i] = &store.Run{
+			ID: id, Format: store.Format, Group: store.GroupOf(id),
+			Status: store.Status{State: store.Running, Queue: store.Held, Due: time.Now()}, Lease: store.Lease{Claim: claim, Claims: 1},
 		}
 	}
 	_, err := m.Insert(t.Context(), runs)
@@ -46,12 +48,12 @@ func claimed(t *testing.T, m *Mongo, claim string, ids ...string) {
 
 // markTogether sets a field of runs in one batch, as the holder of the claim "mine". Like a step's
 // memo, the write fits a run again after it has been applied.
-func markTogether(t *testing.T, m *Mongo, ids ...string) (sure []bool) {
+func markTogether(t *testing.T, m *Store, ids ...string) (sure []bool) {
 	t.Helper()
 	update, _ := bson.Marshal(bson.M{"$set": bson.M{"output": "marked"}})
 	writes := make([]write, len(ids))
 	for i, id := range ids {
-		writes[i] = write{hold: Hold{ID: id, Claim: "mine", Claims: 1, State: Running}, update: update}
+		writes[i] = write{hold: store.Hold{ID: id, Claim: "mine", Claims: 1, State: store.Running}, update: update}
 	}
 	sure, err := m.writeTogether(t.Context(), writes)
 	if err != nil {
@@ -60,7 +62,7 @@ func markTogether(t *testing.T, m *Mongo, ids ...string) (sure []bool) {
 	return sure
 }
 
-func marked(t *testing.T, m *Mongo, id string) bool {
+func marked(t *testing.T, m *Store, id string) bool {
 	t.Helper()
 	run, err := m.Get(t.Context(), id)
 	check(t, err)
@@ -106,7 +108,7 @@ func TestARunThatChangesShardsDoesNotCountForARefusedWrite(t *testing.T) {
 	claimed(t, m, "mine", ids...)
 	claimed(t, m, "another's", "lost")
 	runOn := func(shard *mongod.Member) string {
-		var run Run
+		var run store.Run
 		direct := mongotest.Connect(t, "mongodb://"+shard.Addr()+"/"+db.Name()+"?directConnection=true")
 		check(t, direct.Collection(collection).FindOne(t.Context(), bson.M{"claim": "mine"}).Decode(&run))
 		return run.ID

@@ -1,4 +1,5 @@
-package store
+// Package mongostore keeps the runner's documents in MongoDB.
+package mongostore
 
 import (
 	"context"
@@ -13,10 +14,12 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// Mongo is the collections of one namespace. Only InsertInTransaction joins a caller's session.
-type Mongo struct {
+// Store is the collections of one namespace. Only InsertInTransaction joins a caller's session.
+type Store struct {
 	Clock *ServerClock
 	// Locks is where the namespace's election and its jobs' semaphores live.
 	Locks *mongo.Collection
@@ -24,13 +27,13 @@ type Mongo struct {
 	db                           *mongo.Database
 	sharded                      bool
 	runs, schedules, nodes, meta *mongo.Collection
-	inserts                      *batcher[*Run, Inserted]
+	inserts                      *batcher[*store.Run, store.Inserted]
 	updates                      *batcher[write, bool]
 }
 
 // Open checks the namespace's format and creates the indexes that it lacks. A write that is shared
 // between callers is given up after timeout.
-func Open(ctx context.Context, db *mongo.Database, namespace string, timeout time.Duration) (*Mongo, error) {
+func Open(ctx context.Context, db *mongo.Database, namespace string, timeout time.Duration) (*Store, error) {
 	ctx = detach(ctx)
 	// Safety must not depend on how the caller's client is set up.
 	db = db.Client().Database(db.Name(), options.Database().
@@ -40,12 +43,12 @@ func Open(ctx context.Context, db *mongo.Database, namespace string, timeout tim
 		SetRegistry(bson.NewRegistry()).
 		SetBSONOptions(&options.BSONOptions{}))
 	collection := func(name string) *mongo.Collection { return db.Collection("tenure_" + namespace + "_" + name) }
-	m := &Mongo{
+	m := &Store{
 		Clock: &ServerClock{db: db}, db: db,
 		Locks: collection("locks"), runs: collection("runs"), schedules: collection("schedules"),
 		nodes: collection("nodes"), meta: collection("meta"),
 	}
-	m.inserts = &batcher[*Run, Inserted]{flush: m.insert, timeout: timeout}
+	m.inserts = &batcher[*store.Run, store.Inserted]{flush: m.insert, timeout: timeout}
 	m.updates = &batcher[write, bool]{flush: m.writeTogether, timeout: timeout}
 
 	if err := m.Clock.Sync(ctx); err != nil {
@@ -78,7 +81,7 @@ func InTransaction(ctx context.Context) bool {
 // Hopeless reports whether trying again cannot mend err.
 func Hopeless(err error) bool {
 	const unauthorized, authenticationFailed = 13, 18
-	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrUnreadable) || errors.Is(err, mongo.ErrClientDisconnected) ||
+	return errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrUnreadable) || errors.Is(err, mongo.ErrClientDisconnected) ||
 		hasCode(err, unauthorized, authenticationFailed)
 }
 
@@ -94,25 +97,25 @@ type meta struct {
 
 func metaID() bson.D { return bson.D{{Key: "_id", Value: "namespace"}} }
 
-func (m *Mongo) checkMeta(ctx context.Context, namespace string) error {
+func (m *Store) checkMeta(ctx context.Context, namespace string) error {
 	var doc meta
 	err := m.meta.FindOne(ctx, metaID()).Decode(&doc)
 	if errors.Is(err, mongo.ErrNoDocuments) {
-		err = m.meta.FindOneAndUpdate(ctx, metaID(), bson.M{"$setOnInsert": meta{Format: Format}},
+		err = m.meta.FindOneAndUpdate(ctx, metaID(), bson.M{"$setOnInsert": meta{Format: store.Format}},
 			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&doc)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", m.meta.Name(), err)
 	}
-	return checkFormat("namespace", namespace, doc.Format)
+	return store.CheckFormat("namespace", namespace, doc.Format)
 }
 
 // Tokens takes n fence tokens, all higher than any taken before, and returns the first. The counter
 // never lags the clock, so that it also goes on rising after a backup is restored.
-func (m *Mongo) Tokens(ctx context.Context, n int) (int64, error) {
+func (m *Store) Tokens(ctx context.Context, n int) (int64, error) {
 	floor := bson.M{"$multiply": bson.A{bson.M{"$toLong": "$$NOW"}, 1000}}
 	take := bson.A{bson.M{"$set": bson.M{
-		"v":     bson.M{"$ifNull": bson.A{"$v", Format}},
+		"v":     bson.M{"$ifNull": bson.A{"$v", store.Format}},
 		"token": bson.M{"$add": bson.A{bson.M{"$max": bson.A{"$token", floor}}, n}},
 	}}}
 	var doc meta
@@ -193,7 +196,7 @@ func findAll[T any](ctx context.Context, coll *mongo.Collection, filter bson.M, 
 func findOne[T any](ctx context.Context, coll *mongo.Collection, filter bson.D, what, id string) (*T, error) {
 	raw, err := coll.FindOne(detach(ctx), filter).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
-		return nil, ErrNotFound
+		return nil, store.ErrNotFound
 	} else if err != nil {
 		return nil, err
 	}
@@ -203,12 +206,12 @@ func findOne[T any](ctx context.Context, coll *mongo.Collection, filter bson.D, 
 // decode looks at the format first, since a newer document may not fit T.
 func decode[T any](raw bson.Raw, what, id string) (*T, error) {
 	format, _ := raw.Lookup("v").AsInt64OK()
-	if err := checkFormat(what, id, int(format)); err != nil {
+	if err := store.CheckFormat(what, id, int(format)); err != nil {
 		return nil, err
 	}
 	doc := new(T)
 	if err := bson.Unmarshal(raw, doc); err != nil {
-		return nil, fmt.Errorf("%w: %s %q: %w", ErrUnreadable, what, id, err)
+		return nil, fmt.Errorf("%w: %s %q: %w", store.ErrUnreadable, what, id, err)
 	}
 	return doc, nil
 }
@@ -221,35 +224,19 @@ func findReadable[T any](ctx context.Context, coll *mongo.Collection, filter bso
 		return nil, err
 	}
 	docs := make([]*T, 0, len(raws))
-	var damaged passedOverError
+	var damaged store.PassedOverError
 	for _, raw := range raws {
 		id, _ := raw.Lookup("_id").StringValueOK()
 		if doc, err := decode[T](raw, what, id); err != nil {
-			damaged = passedOverError{err, append(damaged.ids, id)}
+			damaged = store.PassedOverError{Err: err, IDs: append(damaged.IDs, id)}
 		} else {
 			docs = append(docs, doc)
 		}
 	}
-	if damaged.error != nil {
+	if damaged.Err != nil {
 		return docs, damaged
 	}
 	return docs, nil
-}
-
-type passedOverError struct {
-	error
-	ids []string
-}
-
-func (e passedOverError) Unwrap() error { return e.error }
-
-// PassedOver gives the ids of the documents that a query left out as unreadable, or err if more
-// than that went wrong.
-func PassedOver(err error) ([]string, error) {
-	if damaged, ok := errors.AsType[passedOverError](err); ok {
-		return damaged.ids, nil
-	}
-	return nil, err
 }
 
 func in[T any](values []T) bson.M { return bson.M{"$in": append([]T{}, values...)} }

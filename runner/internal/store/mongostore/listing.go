@@ -1,0 +1,68 @@
+package mongostore
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+// outline leaves out the parts of a run that can be large.
+func outline() *options.FindOptionsBuilder {
+	return options.Find().SetProjection(bson.M{
+		"input": 0, "output": 0, "steps": 0, "history": 0, "inbox": 0, "signalKeys": 0, "progress": 0,
+	})
+}
+
+// ListRuns returns runs in outline.
+func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, error) {
+	filter, created := bson.M{}, bson.M{}
+	if q.Job != "" {
+		filter["job"] = q.Job
+	}
+	if q.Schedule != "" {
+		filter["origin.schedule"] = q.Schedule
+	}
+	if len(q.States) > 0 {
+		filter["state"] = in(q.States)
+		if !slices.ContainsFunc(q.States, func(s string) bool { return s == store.Succeeded || s == store.Failed || s == store.Cancelled }) {
+			// This says the same again, in terms of the index that holds only unfinished runs.
+			var queues []store.Queue
+			if slices.Contains(q.States, store.Running) {
+				queues = append(queues, store.Held)
+			}
+			if slices.Contains(q.States, store.Pending) || slices.Contains(q.States, store.Waiting) {
+				queues = append(queues, store.AnyNode, store.Leader)
+			}
+			filter["queue"] = in(queues)
+		}
+	}
+	if !q.Since.IsZero() {
+		created["$gte"] = q.Since
+	}
+	if !q.Until.IsZero() {
+		created["$lt"] = q.Until
+	}
+	if q.AfterID != "" {
+		created["$lte"] = q.AfterTime
+		filter["$nor"] = bson.A{bson.M{"createdAt": q.AfterTime, "_id": bson.M{"$gte": q.AfterID}}}
+	}
+	if len(created) > 0 {
+		filter["createdAt"] = created
+	}
+	newest := bson.D{{Key: "createdAt", Value: -1}, {Key: "_id", Value: -1}}
+	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(newest).SetLimit(int64(q.Limit)), "run")
+}
+
+// Outlines returns those of the runs that exist, in outline.
+func (m *Store) Outlines(ctx context.Context, ids []string) ([]*store.Run, error) {
+	return findReadable[store.Run](ctx, m.runs, bson.M{"_id": in(ids)}, outline(), "run")
+}
+
+// SlotHolders returns the unfinished run of each of the schedules that has one, in outline.
+func (m *Store) SlotHolders(ctx context.Context, schedules []string) ([]*store.Run, error) {
+	return findReadable[store.Run](ctx, m.runs, bson.M{"group": in(schedules), "slot": true}, outline(), "run")
+}
