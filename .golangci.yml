@@ -20,7 +20,7 @@ linters:
     - usestdlibvars
   settings:
     # Imports point one way: cmd and examples, internal, runner, leader and
-    # semaphore, mongolock.
+    # semaphore, mongolock, internal/driver.
     depguard:
       rules:
         tests-only:
@@ -36,9 +36,9 @@ linters:
           files: ["**/mongolock/*.go", "!$test"]
           deny:
             - pkg: github.com/tenure/tenure/leader
-              desc: mongolock is the lowest layer
+              desc: it is built on mongolock
             - pkg: github.com/tenure/tenure/semaphore
-              desc: mongolock is the lowest layer
+              desc: it is built on mongolock
         primitives:
           files: ["**/mongolock/*.go", "**/leader/*.go", "**/semaphore/*.go", "!$test"]
           deny:
@@ -50,9 +50,21 @@ linters:
               desc: the primitives link no Prometheus code
         libraries:
           files: ["**/mongolock/*.go", "**/leader/*.go", "**/semaphore/*.go", "**/runner/*.go", "**/runner/cron/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/tenure/tenure/internal/driver
           deny:
             - pkg: github.com/tenure/tenure/internal
               desc: internal packages are built on the libraries
+            - pkg: go.mongodb.org/mongo-driver/v2/x
+              desc: these packages may change in any release of the driver
+        driver:
+          files: ["**/internal/driver/*.go", "!$test"]
+          deny:
+            - pkg: github.com/tenure/tenure
+              desc: internal/driver is the lowest layer
+            - pkg: go.mongodb.org/mongo-driver/v2/x
+              desc: these packages may change in any release of the driver
         cron:
           files: ["**/runner/cron/*.go", "!$test"]
           deny:

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/mongolock"
 )
 
@@ -95,11 +95,8 @@ func (e *Election) setRunning(running bool) bool {
 }
 
 func permanent(err error) bool {
-	const unauthorized = 13
-	if server, ok := errors.AsType[mongo.ServerError](err); ok {
-		return server.HasErrorCode(unauthorized)
-	}
-	return errors.Is(err, mongolock.ErrClosed) || errors.Is(err, mongolock.ErrBadDocument) || errors.Is(err, mongo.ErrClientDisconnected)
+	// A failed login is left out: a new connection can meet one while a password is being changed.
+	return driver.Hopeless(err) && !driver.LoginFailed(err) || errors.Is(err, mongolock.ErrClosed) || errors.Is(err, mongolock.ErrBadDocument)
 }
 
 // campaign waits for one term and serves it. If it led, the error is lead's failure.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // TryAcquire takes the lock if that needs no waiting, and otherwise fails with
@@ -86,7 +88,7 @@ func (c *Client) acquire(ctx context.Context, name string, cfg config, scoped bo
 		}
 	}
 	w := &waiter{client: c, config: cfg, start: start, claimRef: claimRef{name: name}}
-	granted, err := w.run(withoutSession(waitCtx))
+	granted, err := w.run(driver.WithoutSession(waitCtx))
 	if err != nil {
 		return nil, err
 	}

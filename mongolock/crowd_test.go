@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // takeAllTurns plays commands for name that hang.
@@ -91,9 +93,9 @@ func (s slowStore) carry(ctx context.Context) error {
 		if s.loses {
 			<-ctx.Done()
 		}
-		sleep(ctx, s.back.Sub(now))
+		driver.Sleep(ctx, s.back.Sub(now))
 	}
-	sleep(ctx, s.delay)
+	driver.Sleep(ctx, s.delay)
 	return ctx.Err()
 }
 

@@ -9,6 +9,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 func fenced(why error) error { return fmt.Errorf("%w: %w", ErrFenced, why) }
@@ -140,7 +142,7 @@ func (l *Lease) Transaction(ctx context.Context, fn func(ctx context.Context) er
 	if err := l.Err(); err != nil {
 		return fail(fenced(err))
 	}
-	ctx, cancel := l.bind(withoutSession(ctx))
+	ctx, cancel := l.bind(driver.WithoutSession(ctx))
 	defer cancel()
 	committing := false
 	err := l.hold.client.store.transact(ctx, l.hold.claimRef, cfg, func(ctx context.Context) error {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // HandOver ends the lease here without freeing the name, and returns a ticket
@@ -64,7 +66,7 @@ func (c *Client) adopt(ctx context.Context, from claimRef, opts []Option) (*Leas
 	if cfg.kind != exclusive {
 		return nil, invalid("an adopted lease keeps its mode; leave out Shared and WithPermits")
 	}
-	callCtx, leave, err := c.enter(withoutSession(ctx))
+	callCtx, leave, err := c.enter(driver.WithoutSession(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // A hold is a claim that was granted: its deadline, its timers, and the leases
@@ -215,7 +217,7 @@ func (h *hold) renew() {
 	}
 	first := h.failures == 0
 	if err != nil {
-		h.renewal.Reset(backoff(h.failures, min(h.ttl/20, time.Second)))
+		h.renewal.Reset(driver.Backoff(h.failures, min(h.ttl/20, time.Second)))
 		h.failures++
 	} else {
 		h.renewal.Reset(time.Until(sent.Add(h.ttl / 3)))

@@ -21,10 +21,9 @@ type change struct {
 	unknown        bool     // anything may have happened
 }
 
-// A streamFunc delivers a store's changes to a sink until it fails, the sink
-// has no more use for it, or ctx ends. New claims count as changes only if
-// arrivals is set.
-type streamFunc func(ctx context.Context, arrivals bool, sink *hub) error
+// A streamFunc delivers a store's changes to a sink until ctx ends. New claims
+// count as changes only if arrivals is set.
+type streamFunc func(ctx context.Context, arrivals bool, sink *hub)
 
 // A hub passes the news from a client's one change stream to those who wait
 // for it. While there is no stream, they poll.
@@ -38,6 +37,8 @@ type hub struct {
 	hurry      chan struct{}     // ends a lull
 	listeners  int               // subscriptions that have waited
 	lastNeeded time.Time
+	linger     *time.Timer // ends a stream that nobody has needed for streamLinger
+	logged     time.Time   // that there is no stream; only the stream's goroutine uses it
 	running    bool
 	live       bool
 	arrivals   bool               // the stream has them, or the next one will
@@ -86,8 +87,10 @@ func (s *subscription) close() {
 		delete(h.crowds, s.name)
 	}
 	if s.listening {
-		h.listeners--
 		h.lastNeeded = time.Now()
+		if h.listeners--; h.listeners == 0 && h.linger != nil {
+			h.linger.Reset(streamLinger)
+		}
 	}
 }
 
@@ -181,11 +184,11 @@ func (h *hub) publish(name string, news change) {
 
 // setLive records that the stream opened or closed. Either way there is a gap
 // in the news, so everybody looks again.
-func (h *hub) setLive(live bool) (changed bool) {
+func (h *hub) setLive(live bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.live == live {
-		return false
+		return
 	}
 	h.live = live
 	for _, crowd := range h.crowds {
@@ -193,51 +196,43 @@ func (h *hub) setLive(live bool) (changed bool) {
 			s.deliver(change{unknown: true})
 		}
 	}
-	return true
 }
 
-// needed reports whether the stream should stay open.
+func (h *hub) opened() { h.setLive(true) }
+
+func (h *hub) closed(reason error) {
+	h.setLive(false)
+	if reason != nil && time.Since(h.logged) > 10*streamLinger {
+		h.logged = time.Now()
+		h.client.logger.Info("no change stream; lock waiters poll", "reason", reason)
+	}
+}
+
+// needed reports whether the stream should stay open. The hub must be locked.
 func (h *hub) needed() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.neededLocked()
-}
-
-func (h *hub) neededLocked() bool {
 	return h.client.closing.Err() == nil && (h.listeners > 0 || time.Since(h.lastNeeded) < streamLinger)
 }
 
 // run keeps a stream open for as long as one is needed.
 func (h *hub) run() {
-	for failures := 0; ; {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.linger = time.AfterFunc(streamLinger, func() {
 		h.mu.Lock()
-		if !h.neededLocked() {
-			h.running, h.arrivals, h.restart = false, false, nil
-			h.mu.Unlock()
-			return
+		defer h.mu.Unlock()
+		if h.restart != nil && !h.needed() {
+			h.restart()
 		}
+	})
+	for h.needed() {
 		ctx, cancel := context.WithCancel(h.client.closing)
 		arrivals := h.arrivals
 		h.restart = cancel
 		h.mu.Unlock()
-
-		opened := time.Now()
-		err := h.stream(ctx, arrivals, h)
-		// One that fails as soon as it is open counts as a failure too.
-		if h.setLive(false) && time.Since(opened) > commandTimeout {
-			failures = 0
-		}
-		if err != nil && ctx.Err() == nil {
-			if failures == 0 {
-				h.client.logger.InfoContext(ctx, "no change stream; lock waiters poll", "reason", err)
-			}
-			pause := backoff(failures, commandTimeout)
-			if streamsUnavailable(err) {
-				pause = streamLinger
-			}
-			sleep(ctx, pause)
-			failures++
-		}
+		h.stream(ctx, arrivals, h)
 		cancel()
+		h.mu.Lock()
 	}
+	h.linger.Stop()
+	h.running, h.arrivals, h.restart, h.linger = false, false, nil, nil
 }

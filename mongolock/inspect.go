@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // A Claim describes a holder or a waiter. Its times are by the server's clock.
@@ -68,7 +70,7 @@ func (r *record) state() State {
 
 // call runs a command that is safe to repeat, outside the caller's session.
 func (c *Client) call(ctx context.Context, retryFor time.Duration, command func(context.Context) error) error {
-	ctx, leave, err := c.enter(withoutSession(ctx))
+	ctx, leave, err := c.enter(driver.WithoutSession(ctx))
 	if err != nil {
 		return err
 	}
@@ -155,7 +157,7 @@ func (c *Client) List(ctx context.Context, prefix string, opts ...ListOption) (P
 
 // list has no timeout of its own, as a scan takes longer with more names.
 func (c *Client) list(ctx context.Context, sel selection) ([]*record, error) {
-	ctx, leave, err := c.enter(withoutSession(ctx))
+	ctx, leave, err := c.enter(driver.WithoutSession(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -201,7 +203,7 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[State, error]
 			for _, holder := range rec.claims.liveAt(rec.now) {
 				next = min(next, holder.expiresAt.Sub(rec.now)+time.Millisecond)
 			}
-			sub.wait(waitCtx, next-time.Since(read), backoff(10, 2*pollInterval))
+			sub.wait(waitCtx, next-time.Since(read), driver.Backoff(10, 2*pollInterval))
 		}
 	}
 }

@@ -1,10 +1,7 @@
 package mongolock
 
 import (
-	"context"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -89,21 +86,4 @@ func TestTicketFormatIsStable(t *testing.T) {
 	if got, err := decodeTicket("app.locks", ticket); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-}
-
-func TestStreamThatOpensAndFailsAtOnceBacksOff(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		var opened atomic.Int64
-		c := newClient(&memoryStore{}, func(_ context.Context, _ bool, sink *hub) error {
-			opened.Add(1)
-			sink.setLive(true)
-			return errStreamEnded
-		}, configureClient(nil))
-		c.hub.subscribe("x", false).listen()
-		time.Sleep(time.Minute)
-		if err := c.Close(t.Context()); err != nil || opened.Load() > 70 {
-			t.Fatalf("%d streams were opened in a minute; Close: %v", opened.Load(), err)
-		}
-	})
 }

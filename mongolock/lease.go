@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // A Lease is the right to a name for a limited time. It ends when it is
@@ -74,7 +76,7 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	if err := l.Err(); err != nil {
 		return err
 	}
-	ctx, cancel := l.bind(withoutSession(ctx))
+	ctx, cancel := l.bind(driver.WithoutSession(ctx))
 	defer cancel()
 	err := retryWithin(ctx, time.Now().Add(patience), func(ctx context.Context) error {
 		return l.hold.extend(ctx, ttl)
@@ -106,7 +108,7 @@ func (l *Lease) Release(ctx context.Context) error {
 	h.mu.Unlock()
 	r := h.client.remove(detach(ctx), h.claimRef, ttl, nil)
 	if loss != nil {
-		_, _ = r.wait(cleanupTime(ctx, 2*cancelGrace))
+		_, _ = r.wait(cleanupTime(ctx, 2*driver.CancelGrace))
 		return loss
 	}
 	missing, err := r.wait(cleanupTime(ctx, briefPatience))

@@ -9,7 +9,7 @@ import (
 
 func TestTheStreamRestsOnlyWhileEveryWaiterIsFarBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := newHub(nil, func(context.Context, bool, *hub) error { return nil })
+		h := newHub(nil, func(context.Context, bool, *hub) {})
 		h.running = true // The test plays the stream.
 		listen := func(name string, spare int) *subscription {
 			s := h.subscribe(name, false)

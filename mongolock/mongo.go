@@ -13,6 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // A mongoStore is the store on a MongoDB collection.
@@ -37,40 +39,9 @@ func durable() *options.CollectionOptionsBuilder {
 		SetReadPreference(readpref.Primary())
 }
 
-// withoutSession leaves the caller's session. A write made in the caller's
-// transaction would be invisible to others, and be rolled back with it.
-func withoutSession(ctx context.Context) context.Context {
-	if mongo.SessionFromContext(ctx) == nil {
-		return ctx
-	}
-	return mongo.NewSessionContext(ctx, nil)
-}
-
 // detach keeps only the values of ctx, and of those not its session.
 func detach(ctx context.Context) context.Context {
-	return context.WithoutCancel(withoutSession(ctx))
-}
-
-// A deployment is what the primary, or a mongos, says of itself.
-type deployment struct {
-	SetName   string `bson:"setName"`
-	Role      string `bson:"msg"`
-	LastWrite struct {
-		Majority struct {
-			Time bson.Timestamp `bson:"ts"`
-		} `bson:"majorityOpTime"`
-	} `bson:"lastWrite"`
-}
-
-func (d deployment) sharded() bool    { return d.Role == "isdbgrid" }
-func (d deployment) standalone() bool { return d.SetName == "" && !d.sharded() }
-
-func (s *mongoStore) describe(ctx context.Context) (d deployment, _ error) {
-	raw, err := s.coll.Database().RunCommand(ctx, field("hello", 1)).Raw()
-	if err == nil {
-		err = bson.Unmarshal(raw, &d)
-	}
-	return d, err
+	return context.WithoutCancel(driver.WithoutSession(ctx))
 }
 
 func (s *mongoStore) identity() string { return s.namespace }
@@ -91,7 +62,7 @@ func (s *mongoStore) enqueue(ctx context.Context, req request) (*record, error) 
 		opts.SetProjection(withServerTime()) // A try that fails does not set updatedAt.
 	}
 	rec, err := decodeResult(req.name, s.coll.FindOneAndUpdate(ctx, field("_id", req.name), enqueuePipeline(req), opts))
-	if hasCode(err, codeNotAnObject) {
+	if driver.HasCode(err, codeNotAnObject) {
 		// The pipeline tripped over a document that is not ours. A read says why.
 		if _, why := s.read(ctx, req.name); errors.Is(why, ErrBadDocument) {
 			return nil, why

@@ -10,9 +10,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
-	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 const (
@@ -27,7 +26,6 @@ const (
 var (
 	errStandalone = errors.New("a standalone server has no transactions; use mongolock.Update, or run MongoDB as a replica set, which may have one member")
 	errUnseen     = errors.New("the transaction does not see the lease; its document was deleted, or WithMongoClient's client is not connected to the same deployment as the locks")
-	errEndedByFn  = errors.New("the function committed or aborted the transaction itself; return nil to commit, or an error to abort")
 )
 
 func (s *mongoStore) fences(client *mongo.Client) *mongo.Collection {
@@ -83,58 +81,20 @@ func (s *mongoStore) transact(ctx context.Context, ref claimRef, cfg transaction
 	})
 }
 
-// runTransaction repeats a transaction that certainly did not commit. The
-// driver's WithTransaction does too, but commits and aborts without a deadline.
+// runTransaction repeats a transaction that certainly did not commit.
 func runTransaction(ctx context.Context, session *mongo.Session, fn func(context.Context) error) error {
-	ctx, start := mongo.NewSessionContext(ctx, session), time.Now()
+	start := time.Now()
 	giveUp := start.Add(transactionPatience)
-	opts := options.Transaction().
-		SetReadConcern(readconcern.Snapshot()).SetWriteConcern(writeconcern.Majority()).SetReadPreference(readpref.Primary())
 	for n := 0; ; n++ {
-		if err := session.StartTransaction(opts); err != nil {
-			return err
-		}
-		err := fn(ctx)
-		if err == nil {
-			err = ended(ctx)
-		}
-		switch {
-		case !session.TransactionRunning():
-			return errors.Join(errEndedByFn, err)
-		case err != nil:
-			abortCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
-			_ = session.AbortTransaction(abortCtx) // Failing that, the next one on the session aborts it.
-			cancel()
-		default:
-			var unknown error
-			if err, unknown = commit(ctx, session, giveUp); unknown != nil {
-				return fmt.Errorf("it may have been committed, or not: %w", unknown)
-			}
-		}
-		again := hasLabel(err, labelTransient) || (errors.Is(err, errUnseen) && time.Since(start) < briefPatience)
+		err := driver.Transact(ctx, session, giveUp, fn)
+		again := driver.Repeatable(err) || (errors.Is(err, errUnseen) && time.Since(start) < briefPatience)
 		if !again || time.Now().After(giveUp) {
 			return err
 		}
-		if !sleep(ctx, backoff(n, 500*time.Millisecond)) {
+		if !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) {
 			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
 		}
 	}
-}
-
-// commit repeats the commit until the server says that the transaction was
-// committed, or that it was aborted. Failing that, it says why neither is known.
-func commit(ctx context.Context, session *mongo.Session, giveUp time.Time) (aborted, unknown error) {
-	unknown = retry(ctx, giveUp, func(timeout time.Duration) error {
-		// The server would abort a large commit that ran out of time.
-		ctx, cancel := outliving(ctx, context.WithoutCancel(ctx), briefPatience+timeout)
-		defer cancel()
-		err := session.CommitTransaction(ctx)
-		if hasLabel(err, labelTransient) {
-			aborted, err = err, nil
-		}
-		return err
-	})
-	return aborted, unknown
 }
 
 // prepareFences runs before a client's first transaction.
@@ -142,18 +102,16 @@ func (s *mongoStore) prepareFences(ctx context.Context) error {
 	if s.fencesReady.Load() {
 		return nil
 	}
-	server, err := s.describe(ctx)
+	server, err := driver.Describe(ctx, s.coll.Database())
 	if err != nil {
 		return err
 	}
-	if server.standalone() {
+	if server.Topology == driver.Standalone {
 		return errStandalone
 	}
-	_, err = s.fences(s.coll.Database().Client()).Indexes().CreateOne(ctx, mongo.IndexModel{
-		Keys:    field("usedAt", 1),
-		Options: options.Index().SetExpireAfterSeconds(int32(fenceRetention.Seconds())),
-	})
-	if err != nil && !hasCode(err, codeUnauthorized) {
+	// The index only tidies up, so transactions do without it, or with another on its field.
+	_, err = driver.EnsureIndexes(ctx, s.fences(s.coll.Database().Client()), driver.Index{Keys: field("usedAt", 1), ExpireAfter: driver.Seconds(fenceRetention)})
+	if err != nil && !driver.HasCode(err, driver.CodeIndexOptionsConflict, driver.CodeIndexKeySpecsConflict) {
 		return err
 	}
 	s.fencesReady.Store(true)

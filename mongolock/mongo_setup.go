@@ -9,18 +9,19 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // prepare checks the collection and its indexes, and creates the TTL index.
 func (s *mongoStore) prepare(ctx context.Context, retention time.Duration, logger *slog.Logger) error {
-	ctx, cancel := context.WithTimeout(withoutSession(ctx), patience)
+	ctx, cancel := context.WithTimeout(driver.WithoutSession(ctx), patience)
 	defer cancel()
-	err := s.refuseCapped(ctx)
-	if err == nil || hasCode(err, codeUnauthorized) {
-		err = s.ensureIndex(ctx, retention)
+	indexed, err := false, s.refuseCapped(ctx)
+	if err == nil || driver.Unauthorized(err) {
+		indexed, err = s.ensureIndex(ctx, retention)
 	}
-	if hasCode(err, codeUnauthorized) {
+	if (err == nil && !indexed) || driver.Unauthorized(err) {
 		// Locks work without the index, for a user who may at least read them.
 		if err = s.coll.FindOne(ctx, field("_id", "")).Err(); err == nil || errors.Is(err, mongo.ErrNoDocuments) {
 			logger.InfoContext(ctx, "this user may not manage indexes; idle locks are deleted only if an administrator creates the TTL index",
@@ -29,9 +30,9 @@ func (s *mongoStore) prepare(ctx context.Context, retention time.Duration, logge
 		}
 	}
 	switch {
-	case hasCode(err, codeUnauthorized):
+	case driver.Unauthorized(err):
 		return fmt.Errorf("log in as a user who may find, insert, update and remove in it: %w", err)
-	case loginFailed(err):
+	case driver.LoginFailed(err):
 		return fmt.Errorf("check the user name, the password and authSource: %w", err)
 	case transient(err):
 		return fmt.Errorf("%w; check the address, and that it is running and has a primary: %w", errUnavailable, err)
@@ -47,55 +48,43 @@ func (s *mongoStore) refuseCapped(ctx context.Context) error {
 	return err
 }
 
-type indexSpec struct {
-	Name        string   `bson:"name"`
-	Key         bson.D   `bson:"key"`
-	Unique      bool     `bson:"unique"`
-	ExpireAfter *float64 `bson:"expireAfterSeconds"`
-	Collation   bson.Raw `bson:"collation"`
-}
-
-func (s *mongoStore) ensureIndex(ctx context.Context, retention time.Duration) error {
-	cursor, err := s.coll.Indexes().List(ctx)
+// ensureIndex reports whether the collection is known to have a TTL index.
+func (s *mongoStore) ensureIndex(ctx context.Context, retention time.Duration) (bool, error) {
+	present, err := driver.ListIndexes(ctx, s.coll)
 	if err != nil {
-		return err
-	}
-	var specs []indexSpec
-	if err := cursor.All(ctx, &specs); err != nil {
-		return err
+		return false, err
 	}
 	found := false
-	for _, spec := range specs {
-		if err := spec.check(retention); err != nil {
-			return err
+	for _, spec := range present {
+		if err := checkIndex(spec, retention); err != nil {
+			return false, err
 		}
-		found = found || spec.onlyOn("expiresAt")
+		found = found || onlyOn(spec, "expiresAt")
 	}
 	if found {
-		return nil
+		return true, nil
 	}
 	// The index is partial so that it never deletes a document that is not a lock.
-	_, err = s.coll.Indexes().CreateOne(ctx, mongo.IndexModel{
-		Keys: field("expiresAt", 1),
-		Options: options.Index().SetExpireAfterSeconds(int32(retention.Seconds())).
-			SetPartialFilterExpression(field("lockFormat", field("$exists", true))),
+	lacking, err := driver.EnsureIndexes(ctx, s.coll, driver.Index{
+		Keys: field("expiresAt", 1), Partial: field("lockFormat", field("$exists", true)), ExpireAfter: driver.Seconds(retention),
 	})
-	return err
+	return err == nil && len(lacking) == 0, err
 }
 
-func (spec indexSpec) onlyOn(key string) bool { return len(spec.Key) == 1 && spec.Key[0].Key == key }
+func onlyOn(spec driver.Index, key string) bool {
+	return len(spec.Keys) == 1 && spec.Keys[0].Key == key
+}
 
-// check refuses an index that would break locking.
-func (spec indexSpec) check(retention time.Duration) error {
-	locale, _ := spec.Collation.Lookup("locale").StringValueOK()
+// checkIndex refuses an index that would break locking.
+func checkIndex(spec driver.Index, retention time.Duration) error {
 	switch {
-	case spec.Name == "_id_" && locale != "" && locale != "simple":
-		return fmt.Errorf("it has the collation %q, under which different names can be one lock; use a collection without a collation", locale)
-	case spec.Unique && !spec.onlyOn("_id"):
+	case spec.Name == "_id_" && spec.Collated():
+		return fmt.Errorf("it has the collation %q, under which different names can be one lock; use a collection without a collation", spec.Collation.Locale)
+	case spec.Unique && !onlyOn(spec, "_id"):
 		return fmt.Errorf("its unique index %q would refuse locks; drop the index, or give locks a collection of their own", spec.Name)
-	case spec.ExpireAfter != nil && (spec.onlyOn("updatedAt") || spec.onlyOn("revokedAt")):
+	case spec.ExpireAfter != nil && (onlyOn(spec, "updatedAt") || onlyOn(spec, "revokedAt")):
 		return fmt.Errorf("its TTL index %q would delete locks that are held; drop the index", spec.Name)
-	case !spec.onlyOn("expiresAt"):
+	case !onlyOn(spec, "expiresAt"):
 		return nil
 	case spec.ExpireAfter == nil:
 		return fmt.Errorf("its index %q on expiresAt is not a TTL index; drop it, and it is made anew", spec.Name)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 var errUnconfirmed = errors.New("MongoDB has not confirmed it; it is retried in the background, and the claim lapses with its TTL at the latest")
@@ -80,7 +82,7 @@ func (c *Client) create(ctx context.Context, ref claimRef, ttl time.Duration, gi
 	attempts, created, unsure := 0, false, false
 	err := retry(ctx, giveUp, func(timeout time.Duration) (err error) {
 		attempts++
-		attemptCtx, cancel := outliving(ctx, ordered, timeout)
+		attemptCtx, cancel := driver.Outliving(ctx, ordered, timeout)
 		defer cancel()
 		created, err = send(attemptCtx)
 		unsure = unsure || (err != nil && !neverSent(err))

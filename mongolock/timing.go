@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 const (
@@ -17,10 +18,6 @@ const (
 	// replica set to elect a primary. A call that must not wait has briefPatience.
 	patience      = 15 * time.Second
 	briefPatience = 5 * time.Second
-
-	// cancelGrace is how long a write that may create a claim is left to finish
-	// after its caller gave up, so that it is not overtaken by its withdrawal.
-	cancelGrace = 500 * time.Millisecond
 )
 
 // margin is how much sooner a lease ends here than its claim does on the
@@ -61,35 +58,13 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// backoff is the jittered pause after the given number of earlier pauses.
-func backoff(pauses int, limit time.Duration) time.Duration {
-	d := min(10*time.Millisecond<<min(pauses, 20), limit)
-	return d/2 + rand.N(d/2+1)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // ended returns why ctx ended, as an error that matches both its Err and its
 // cause, or nil if it has not.
 func ended(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(cause, err), errors.Is(cause, ErrClosed):
+	if cause := context.Cause(ctx); errors.Is(cause, ErrClosed) {
 		return cause
 	}
-	return fmt.Errorf("%w: %w", err, cause)
+	return driver.Ended(ctx)
 }
 
 // retry calls attempt, which must be safe to repeat, until it succeeds or
@@ -103,7 +78,7 @@ func retry(ctx context.Context, giveUp time.Time, attempt func(timeout time.Dura
 			return err
 		case ctx.Err() == nil && time.Now().After(giveUp):
 			return fmt.Errorf("%w: %w", errUnavailable, err)
-		case !sleep(ctx, backoff(n, 500*time.Millisecond)) || ctx.Err() != nil:
+		case !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) || ctx.Err() != nil:
 			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
 		}
 	}
@@ -118,26 +93,12 @@ func retryWithin(ctx context.Context, giveUp time.Time, command func(context.Con
 	})
 }
 
-// outliving returns a child of base that ends after timeout, or cancelGrace
-// after ctx does.
-func outliving(ctx, base context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	child, cancel := context.WithTimeout(base, timeout)
-	stop := context.AfterFunc(ctx, func() {
-		sleep(child, cancelGrace)
-		cancel()
-	})
-	return child, func() {
-		stop()
-		cancel()
-	}
-}
-
 // cleanupTime is how long a clean-up may keep its caller: limit, or less if
 // ctx has a deadline ahead. A context that has ended already does not count,
 // as that is the usual reason to clean up.
 func cleanupTime(ctx context.Context, limit time.Duration) time.Duration {
 	if end, ok := ctx.Deadline(); ok && ctx.Err() == nil {
-		return min(limit, max(time.Until(end), cancelGrace))
+		return min(limit, max(time.Until(end), driver.CancelGrace))
 	}
 	return limit
 }

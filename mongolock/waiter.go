@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 // errLapsed means that a waiter's claim is, or may be, gone. It queues again.
@@ -183,7 +185,7 @@ func (w *waiter) await(ctx context.Context) error {
 		case holds && ctx.Err() == nil && now.After(w.giveUpAt()):
 			return fmt.Errorf("%w: %w", errUnavailable, err)
 		default:
-			sleep(ctx, backoff(failures, w.waiterTTL()/20))
+			driver.Sleep(ctx, driver.Backoff(failures, w.waiterTTL()/20))
 			failures++
 		}
 	}
@@ -289,7 +291,7 @@ func (w *waiter) learn(rec *record) error {
 	w.known, w.unsure, w.stale = known, false, false
 	w.readAt, w.seenAt = rec.now, time.Now()
 	// Those far back in the queue have more time to notice a change.
-	w.pollAt = w.seenAt.Add(backoff(w.polls, min(time.Duration(w.place())*pollInterval, time.Second)))
+	w.pollAt = w.seenAt.Add(driver.Backoff(w.polls, min(time.Duration(w.place())*pollInterval, time.Second)))
 	return nil
 }
 
