@@ -121,7 +121,7 @@ func (c *Client) Close(ctx context.Context) error {
 		return nil
 	}
 
-	limit := cleanupTime(ctx, briefPatience+time.Duration(len(holds))*5*time.Millisecond)
+	limit := cleanupTime(ctx, briefRetryTime+time.Duration(len(holds))*5*time.Millisecond)
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	err := c.releaseAll(ctx, holds)

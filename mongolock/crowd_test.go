@@ -38,7 +38,7 @@ func TestWaitingForATurnKeepsToTheCallersLimits(t *testing.T) {
 		expect(t.Context(), "other", nil, 0)
 		expect(t.Context(), "busy", nil, 0, WithMaxWait(0))
 		expect(t.Context(), "busy", nil, time.Second, WithMaxWait(time.Second))
-		expect(t.Context(), "busy", nil, patience)
+		expect(t.Context(), "busy", nil, retryTime)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		expect(ctx, "busy", context.DeadlineExceeded, time.Second)
@@ -188,7 +188,7 @@ func TestCommandsThatFailGiveTheirTurnsBack(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if taken, took := len(s.crowd.turns), time.Since(began); taken > 0 || took > patience+7*time.Second {
+		if taken, took := len(s.crowd.turns), time.Since(began); taken > 0 || took > retryTime+7*time.Second {
 			t.Errorf("all had failed after %v, and %d turns were still taken", took, taken)
 		}
 	})

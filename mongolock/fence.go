@@ -105,7 +105,10 @@ func updateIfStamped[U bson.M | bson.D](ctx context.Context, lease *Lease, coll 
 // A TransactionOption configures [Lease.Transaction].
 type TransactionOption func(*transactionConfig)
 
-type transactionConfig struct{ client *mongo.Client }
+type transactionConfig struct {
+	client *mongo.Client
+	held   func() bool // whether the lease is valid
+}
 
 // WithMongoClient runs the transaction on client, which must be connected to
 // the same deployment as the locks. The default is the lock collection's client.
@@ -123,14 +126,16 @@ func WithMongoClient(client *mongo.Client) TransactionOption {
 // return the server's errors, as each of them aborts the transaction.
 //
 // Transaction stops soon after ctx or the lease ends. If a commit is under way
-// by then, the error says that its outcome is unknown, and is not ErrFenced. A
-// holder that dies or freezes inside fn holds up its successors' transactions
-// until MongoDB aborts its own, which takes 60 to 90 seconds by default,
-// whatever the TTL.
+// by then, the error says that its outcome is unknown, and is not ErrFenced.
+//
+// If a holder dies or freezes inside fn, its successor's Transaction aborts the
+// one that it left open. That works if both log in as the same MongoDB user and
+// the server has killSessions. Otherwise the successor waits until MongoDB aborts
+// it, which takes 60 to 90 seconds by default.
 //
 // On an in-memory client fn is just called, between two checks of the lease.
 func (l *Lease) Transaction(ctx context.Context, fn func(ctx context.Context) error, opts ...TransactionOption) error {
-	var cfg transactionConfig
+	cfg := transactionConfig{held: func() bool { return l.Err() == nil }}
 	applyOptions(&cfg, opts)
 	fail := func(err error) error { return failed("transaction under", l.Name(), err) }
 	if fn == nil {
@@ -144,14 +149,11 @@ func (l *Lease) Transaction(ctx context.Context, fn func(ctx context.Context) er
 	}
 	ctx, cancel := l.bind(driver.WithoutSession(ctx))
 	defer cancel()
-	committing := false
 	err := l.hold.client.store.transact(ctx, l.hold.claimRef, cfg, func(ctx context.Context) error {
-		committing = false
 		err := fn(ctx)
 		if over := l.Err(); over != nil {
 			return fenced(over)
 		}
-		committing = err == nil
 		return err
 	})
 	if refused, ok := errors.AsType[refusal](err); ok {
@@ -159,13 +161,12 @@ func (l *Lease) Transaction(ctx context.Context, fn func(ctx context.Context) er
 		unlock := l.hold.lock()
 		l.hold.lose(refused.error)
 		unlock()
-		committing = false
 	}
 	if errors.Is(err, mongo.ErrWrongClient) {
 		err = fmt.Errorf("%w; pass the client of the function's collections to WithMongoClient", err)
 	}
 	// A commit that failed may still have been applied, so it is not called fenced.
-	if err != nil && !committing {
+	if err != nil && !errors.Is(err, driver.ErrCommitUnknown) {
 		err = fencedIfOver(l, err)
 	}
 	return fail(err)

@@ -79,7 +79,7 @@ func (c *Client) adopt(ctx context.Context, from claimRef, opts []Option) (*Leas
 	}
 	var adopted *claim
 	var sent time.Time
-	_, err = c.create(callCtx, ext.claimRef, cfg.ttl, time.Now().Add(patience), func(ctx context.Context) (_ bool, err error) {
+	_, err = c.create(callCtx, ext.claimRef, cfg.ttl, time.Now().Add(retryTime), func(ctx context.Context) (_ bool, err error) {
 		sent = time.Now()
 		adopted, err = c.extendClaim(ctx, ext)
 		return adopted != nil, err
@@ -129,7 +129,7 @@ func (c *Client) ExtendTicket(ctx context.Context, ticket string, ttl time.Durat
 		return Claim{}, failed("extend", ref.name, err)
 	}
 	var extended *claim
-	err = c.call(ctx, patience, func(ctx context.Context) (err error) {
+	err = c.call(ctx, retryTime, func(ctx context.Context) (err error) {
 		extended, err = c.extendClaim(ctx, extension{claimRef: ref, ttl: ttl, holds: true})
 		return err
 	})
@@ -155,7 +155,7 @@ func (c *Client) ReleaseTicket(ctx context.Context, ticket string) error {
 		return failed("release", ref.name, err)
 	}
 	_, unusable := rec.usable(ref)
-	missing, err := c.remove(detach(ctx), ref, patience, nil).wait(cleanupTime(ctx, briefPatience))
+	missing, err := c.remove(detach(ctx), ref, retryTime, nil).wait(cleanupTime(ctx, briefRetryTime))
 	if missing || unusable != nil {
 		err = lost(errTicketSpent)
 	}

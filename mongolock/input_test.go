@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -229,20 +228,10 @@ func TestOnServerWithLoginsAndQuickTTLMonitor(t *testing.T) {
 	t.Parallel()
 	server := mongotest.Start(t, mongod.WithAuth(), mongod.WithArgs("--setParameter", "ttlMonitorSleepSecs=1"))
 	loginAs := func(t *testing.T, uri, password string, actions ...string) *mongo.Database {
-		admin := mongotest.Connect(t, uri)
-		ok(t, admin.RunCommand(t.Context(), bson.D{{Key: "createRole", Value: "app"}, {Key: "roles", Value: bson.A{}}, {Key: "privileges", Value: bson.A{
-			bson.M{"resource": bson.M{"db": admin.Name(), "collection": ""}, "actions": actions},
-		}}}).Err())
-		ok(t, admin.RunCommand(t.Context(), bson.D{{Key: "createUser", Value: "app"}, {Key: "pwd", Value: "right"}, {Key: "roles", Value: bson.A{"app"}}}).Err())
-		u, err := url.Parse(uri)
-		ok(t, err)
-		query := u.Query()
-		query.Set("authSource", admin.Name())
-		u.User, u.RawQuery = url.UserPassword("app", password), query.Encode()
-		client, err := mongo.Connect(options.Client().ApplyURI(u.String()))
+		client, err := mongo.Connect(options.Client().ApplyURI(loginWith(t, uri, password, actions...)))
 		ok(t, err)
 		t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
-		return client.Database(admin.Name())
+		return client.Database(mongotest.Connect(t, uri).Name())
 	}
 
 	t.Run("least privilege", func(t *testing.T) {

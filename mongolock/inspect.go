@@ -82,7 +82,7 @@ func (c *Client) read(ctx context.Context, name string) (rec *record, err error)
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	err = c.call(ctx, briefPatience, func(ctx context.Context) (err error) {
+	err = c.call(ctx, briefRetryTime, func(ctx context.Context) (err error) {
 		rec, err = c.store.read(ctx, name)
 		return err
 	})
@@ -223,7 +223,7 @@ func (c *Client) Revoke(ctx context.Context, name string, token int64, _ ...Revo
 	err := checkName(name)
 	found := false
 	if err == nil {
-		err = c.call(ctx, briefPatience, func(ctx context.Context) (err error) {
+		err = c.call(ctx, briefRetryTime, func(ctx context.Context) (err error) {
 			found, err = c.store.revoke(ctx, claimKey{name, token})
 			return err
 		})

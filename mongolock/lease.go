@@ -78,7 +78,7 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	}
 	ctx, cancel := l.bind(driver.WithoutSession(ctx))
 	defer cancel()
-	err := retryWithin(ctx, time.Now().Add(patience), func(ctx context.Context) error {
+	err := retryWithin(ctx, time.Now().Add(retryTime), func(ctx context.Context) error {
 		return l.hold.extend(ctx, ttl)
 	})
 	if over := l.Err(); over != nil {
@@ -111,7 +111,7 @@ func (l *Lease) Release(ctx context.Context) error {
 		_, _ = r.wait(cleanupTime(ctx, 2*driver.CancelGrace))
 		return loss
 	}
-	missing, err := r.wait(cleanupTime(ctx, briefPatience))
+	missing, err := r.wait(cleanupTime(ctx, briefRetryTime))
 	if missing {
 		loss = h.loss(errVanished)
 		h.mu.Lock()

@@ -20,13 +20,16 @@ import (
 // A mongoStore is the store on a MongoDB collection.
 type mongoStore struct {
 	coll        *mongo.Collection
+	registry    *bson.Registry // in place of the caller's
 	namespace   string
 	fencesReady atomic.Bool
 }
 
 func newMongoStore(coll *mongo.Collection) *mongoStore {
+	registry := bson.NewRegistry()
 	return &mongoStore{
-		coll:      coll.Clone(durable().SetRegistry(bson.NewRegistry())),
+		coll:      coll.Clone(durable().SetRegistry(registry)),
+		registry:  registry,
 		namespace: coll.Database().Name() + "." + coll.Name(),
 	}
 }

@@ -1,6 +1,7 @@
 package mongolock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +19,9 @@ const (
 	// fenceRetention is far longer than any transaction can stay open.
 	fenceRetention = 24 * time.Hour
 
-	// transactionPatience outlasts a transaction that a dead holder left open,
-	// which MongoDB aborts within 90 seconds.
-	transactionPatience = 2 * time.Minute
+	// transactionRetryTime outlasts an abandoned transaction that cannot be
+	// killed, which MongoDB aborts within 90 seconds.
+	transactionRetryTime = 2 * time.Minute
 )
 
 var (
@@ -29,71 +30,115 @@ var (
 )
 
 func (s *mongoStore) fences(client *mongo.Client) *mongo.Collection {
-	return client.Database(s.coll.Database().Name()).Collection(s.coll.Name()+".fences", durable())
+	return client.Database(s.coll.Database().Name()).Collection(s.coll.Name()+".fences", durable().SetRegistry(s.registry))
 }
 
-// transact writes the name's fence document and reads the claim, in fn's own
+// A fencedTransaction is one call of [Lease.Transaction].
+type fencedTransaction struct {
+	claimRef
+	store         *mongoStore
+	fences, locks *mongo.Collection // on the session's client
+	session       *mongo.Session
+
+	blocked       bool // the last attempt met another transaction on the fence
+	deletesNotice bool // the last attempt does, if it commits
+}
+
+func (s *mongoStore) transact(ctx context.Context, ref claimRef, cfg transactionConfig, fn func(context.Context) error) error {
+	if err := retryWithin(ctx, time.Now().Add(transactionRetryTime), s.prepareFences); err != nil {
+		return err
+	}
+	client := cmp.Or(cfg.client, s.coll.Database().Client())
+	session, err := client.StartSession()
+	if err != nil {
+		return err
+	}
+	t := &fencedTransaction{
+		claimRef: ref, store: s, session: session,
+		fences: s.fences(client), locks: client.Database(s.coll.Database().Name()).Collection(s.coll.Name()),
+	}
+	// In the session, so that a mongos picks no snapshot from before it.
+	if err := postNotice(mongo.NewSessionContext(ctx, session), t.fences, ref, driver.IDOf(session)); err != nil {
+		return err
+	}
+	err = t.run(ctx, fn)
+	t.close(ctx, err, cfg.held)
+	return err
+}
+
+// run repeats a transaction that certainly did not commit.
+func (t *fencedTransaction) run(ctx context.Context, fn func(context.Context) error) error {
+	start := time.Now()
+	giveUp := start.Add(transactionRetryTime)
+	for n := 0; ; n++ {
+		err := driver.Transact(ctx, t.session, giveUp, func(ctx context.Context) error {
+			if err := t.fence(ctx); err != nil {
+				return err
+			}
+			return fn(ctx)
+		})
+		again := driver.Repeatable(err) || (errors.Is(err, errUnseen) && time.Since(start) < briefRetryTime)
+		if !again || time.Now().After(giveUp) {
+			return err
+		}
+		if t.blocked {
+			_ = t.store.killAbandoned(ctx, t.fences, t.name) // Failing that, MongoDB aborts it in the end.
+		}
+		if !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) {
+			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
+		}
+	}
+}
+
+// fence writes the name's fence document and reads the claim, in the caller's
 // transaction. If a successor's transaction commits first, either this one
 // conflicts with it on the fence, or it started later and does not see the claim.
 //
 // The lock document is only read: a transaction left open by a frozen holder
 // blocks writes to what it has written, which would keep the lock from moving on.
-func (s *mongoStore) transact(ctx context.Context, ref claimRef, cfg transactionConfig, fn func(context.Context) error) error {
-	if err := s.prepareFences(ctx); err != nil {
+func (t *fencedTransaction) fence(ctx context.Context) error {
+	touch := bson.D{{Key: "$inc", Value: field("transactions", int64(1))}, {Key: "$currentDate", Value: field("usedAt", true)}}
+	_, err := t.fences.UpdateOne(ctx, field("_id", t.name), touch, options.UpdateOne().SetUpsert(true))
+	if t.blocked = driver.HasCode(err, driver.CodeWriteConflict); err != nil {
 		return err
 	}
-	client := cfg.client
-	if client == nil {
-		client = s.coll.Database().Client()
-	}
-	session, err := client.StartSession()
+	rec, err := readRecord(ctx, t.locks, t.name)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
-		defer cancel()
-		session.EndSession(ctx)
-	}()
-
-	fences, locks := s.fences(client), client.Database(s.coll.Database().Name()).Collection(s.coll.Name())
-	touch := bson.D{{Key: "$inc", Value: field("transactions", int64(1))}, {Key: "$currentDate", Value: field("usedAt", true)}}
-	return runTransaction(ctx, session, func(ctx context.Context) error {
-		if _, err := fences.UpdateOne(ctx, field("_id", ref.name), touch, options.UpdateOne().SetUpsert(true)); err != nil {
-			return err
-		}
-		rec, err := readRecord(ctx, locks, ref.name)
-		if err != nil {
-			return err
-		}
-		unadopted := func(c *claim) bool { return c.token == ref.token && c.id != ref.id }
-		if rec.fenceToken < ref.token || slices.ContainsFunc(rec.claims, unadopted) {
-			// A mongos may pick a snapshot from before the claim was made or adopted.
-			return errUnseen
-		}
-		// The expiry does not count: the snapshot lacks the latest renewals, and
-		// nobody is granted the name while the claim is there.
-		rec.now = time.Time{}
-		if _, why := rec.usable(ref); why != nil {
-			return refusal{why}
-		}
-		return fn(ctx)
-	})
+	unadopted := func(c *claim) bool { return c.token == t.token && c.id != t.id }
+	if rec.fenceToken < t.token || slices.ContainsFunc(rec.claims, unadopted) {
+		// A mongos may pick a snapshot from before the claim was made or adopted.
+		return errUnseen
+	}
+	// The expiry does not count: the snapshot lacks the latest renewals, and
+	// nobody is granted the name while the claim is there.
+	rec.now = time.Time{}
+	if _, why := rec.usable(t.claimRef); why != nil {
+		return refusal{why}
+	}
+	t.deletesNotice, err = deleteNotice(ctx, t.fences, t.name, driver.IDOf(t.session))
+	return err
 }
 
-// runTransaction repeats a transaction that certainly did not commit.
-func runTransaction(ctx context.Context, session *mongo.Session, fn func(context.Context) error) error {
-	start := time.Now()
-	giveUp := start.Add(transactionPatience)
-	for n := 0; ; n++ {
-		err := driver.Transact(ctx, session, giveUp, fn)
-		again := driver.Repeatable(err) || (errors.Is(err, errUnseen) && time.Since(start) < briefPatience)
-		if !again || time.Now().After(giveUp) {
-			return err
+// close gives the session back to the driver's pool if nobody can kill it any
+// more: its notice is gone, and went while the lease was valid. Otherwise the
+// session is dropped, and the server forgets it in half an hour.
+func (t *fencedTransaction) close(ctx context.Context, outcome error, held func() bool) {
+	ctx, cancel := driver.Outliving(ctx, context.WithoutCancel(ctx), commandTimeout)
+	defer cancel()
+	switch {
+	case errors.Is(outcome, driver.ErrCommitUnknown):
+		_ = t.session.AbortTransaction(ctx) // It may still be open, so the notice stays.
+		return
+	case outcome != nil || !t.deletesNotice:
+		// This waits for a transaction that could not be aborted, and so fails.
+		if _, err := deleteNotice(ctx, t.fences, t.name, driver.IDOf(t.session)); err != nil {
+			return
 		}
-		if !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) {
-			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
-		}
+	}
+	if _, refused := errors.AsType[refusal](outcome); !refused && held() {
+		t.session.EndSession(ctx)
 	}
 }
 

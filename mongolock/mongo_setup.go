@@ -15,7 +15,7 @@ import (
 
 // prepare checks the collection and its indexes, and creates the TTL index.
 func (s *mongoStore) prepare(ctx context.Context, retention time.Duration, logger *slog.Logger) error {
-	ctx, cancel := context.WithTimeout(driver.WithoutSession(ctx), patience)
+	ctx, cancel := context.WithTimeout(driver.WithoutSession(ctx), retryTime)
 	defer cancel()
 	indexed, err := false, s.refuseCapped(ctx)
 	if err == nil || driver.Unauthorized(err) {

@@ -14,10 +14,10 @@ const (
 	// for about a minute, while a fresh one finds its successor.
 	commandTimeout = 2 * time.Second
 
-	// patience is how long a call retries an unavailable server: enough for a
-	// replica set to elect a primary. A call that must not wait has briefPatience.
-	patience      = 15 * time.Second
-	briefPatience = 5 * time.Second
+	// retryTime is how long a call retries an unavailable server: enough for a
+	// replica set to elect a primary. A call that must not wait has briefRetryTime.
+	retryTime      = 15 * time.Second
+	briefRetryTime = 5 * time.Second
 )
 
 // margin is how much sooner a lease ends here than its claim does on the

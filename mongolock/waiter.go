@@ -92,9 +92,9 @@ func (w *waiter) giveUpAt() time.Time { return w.giveUpAfter(time.Now()) }
 
 func (w *waiter) giveUpAfter(t time.Time) time.Time {
 	if w.boundedWait {
-		return earlier(t.Add(patience), w.start.Add(max(w.maxWait, briefPatience)))
+		return earlier(t.Add(retryTime), w.start.Add(max(w.maxWait, briefRetryTime)))
 	}
-	return t.Add(patience)
+	return t.Add(retryTime)
 }
 
 // join adds a claim under a new id. After an error there is none.

@@ -36,6 +36,10 @@ func openStore(ctx context.Context, db *mongo.Database) (store, error) {
 	s := store{db.Collection("payments"), db.Collection("accounts"), db.Collection("ledger"), db.Collection("outbox")}
 	index := func(coll *mongo.Collection, keys ...bson.E) error {
 		_, err := coll.Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.D(keys)})
+		const existsUnderAnotherName = 85
+		if refusal, ok := errors.AsType[mongo.ServerError](err); ok && refusal.HasErrorCode(existsUnderAnotherName) {
+			return nil
+		}
 		return err
 	}
 	by := func(field string) bson.E { return bson.E{Key: field, Value: 1} }

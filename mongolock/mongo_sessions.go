@@ -1,0 +1,79 @@
+package mongolock
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/tenure/tenure/internal/driver"
+)
+
+// A transaction that a dead or frozen holder left open blocks the fence, and all
+// else that it wrote, until its session is killed. So a holder says beforehand
+// which session it uses, in a notice among the fences, and a successor that
+// finds the fence blocked kills the sessions of claims that are gone.
+
+// A notice says that a claim may have a transaction open on a session.
+type notice struct {
+	Key struct {
+		Lock    string           `bson:"lock"`
+		Session driver.SessionID `bson:"session"`
+	} `bson:"_id"`
+	Token int64 `bson:"token"`
+}
+
+func noticeID(name string, session any) bson.D {
+	return bson.D{{Key: "lock", Value: name}, {Key: "session", Value: session}}
+}
+
+// postNotice needs no majority: a failover that undoes it also aborts the transaction.
+func postNotice(ctx context.Context, fences *mongo.Collection, ref claimRef, session driver.SessionID) error {
+	return retryWithin(ctx, time.Now().Add(transactionRetryTime), func(ctx context.Context) error {
+		_, err := fences.Clone(options.Collection().SetWriteConcern(writeconcern.W1())).UpdateOne(ctx,
+			field("_id", noticeID(ref.name, session)),
+			bson.D{{Key: "$set", Value: field("token", ref.token)}, {Key: "$currentDate", Value: field("usedAt", true)}},
+			options.UpdateOne().SetUpsert(true))
+		return err
+	})
+}
+
+// deleteNotice reports whether there was one.
+func deleteNotice(ctx context.Context, fences *mongo.Collection, name string, session driver.SessionID) (bool, error) {
+	res, err := fences.DeleteOne(ctx, field("_id", noticeID(name, session)))
+	return err == nil && res.DeletedCount > 0, err
+}
+
+// killAbandoned aborts the transactions under name whose claims are gone. It
+// reads the claims first, so that it never sees the notice of a transaction that
+// ended while its lease was valid. That session may be in other use by now.
+func (s *mongoStore) killAbandoned(ctx context.Context, fences *mongo.Collection, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	rec, err := s.read(ctx, name)
+	if err != nil {
+		return err
+	}
+	cursor, err := fences.Find(ctx, field("_id", bson.D{
+		{Key: "$gt", Value: noticeID(name, bson.MinKey{})}, {Key: "$lt", Value: noticeID(name, bson.MaxKey{})},
+	}))
+	if err != nil {
+		return err
+	}
+	var notices []notice
+	if err := cursor.All(ctx, &notices); err != nil {
+		return err
+	}
+	var abandoned []driver.SessionID
+	live := rec.claims.liveAt(rec.now)
+	for _, n := range notices {
+		if n.Key.Lock == name && n.Token <= rec.fenceToken && !slices.ContainsFunc(live, func(c *claim) bool { return c.token == n.Token }) {
+			abandoned = append(abandoned, n.Key.Session)
+		}
+	}
+	return driver.KillSessions(ctx, fences.Database().Client(), abandoned...)
+}
