@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -188,10 +189,16 @@ func (w *worker) giveTokens(attempts []*attempt) {
 		return
 	}
 	slices.SortFunc(scheduled, func(a, b *attempt) int { return a.run.Origin.Tick.Compare(b.run.Origin.Tick) })
+	runs := make([]*store.Run, len(scheduled))
+	for i, a := range scheduled {
+		runs[i] = a.run
+	}
 	var first int64
 	err := w.persist(w.writes, func(ctx context.Context) (err error) {
-		first, err = w.db.Tokens(ctx, len(scheduled))
-		return err
+		if first, err = w.db.Tokens(ctx, len(scheduled)); err != nil {
+			return err
+		}
+		return schedule.Begin(ctx, w.db, runs)
 	})
 	if err != nil {
 		w.log.Error("cannot take fence tokens", "error", err)

@@ -18,6 +18,9 @@ var (
 	ErrEnded = errors.New("the run has ended")
 	// ErrOverlap means that a schedule forbids overlap, and one of its runs is unfinished.
 	ErrOverlap = store.ErrOverlap
+	// ErrInvalid means that a call was refused, and changed nothing: an argument or an option is out
+	// of range, or the call does not apply to what it names.
+	ErrInvalid = store.ErrInvalid
 	// ErrHalted is what steps return once their attempt is over: the run has parked, or was
 	// cancelled, timed out or moved to another node. It is not a failure of the step, so do not act
 	// on it: return it. The runner knows the reason, whatever the job returns.

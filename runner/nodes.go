@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -71,7 +72,7 @@ func jobNames(jobs map[string]*definition) []string { return slices.Sorted(maps.
 
 // announce keeps this node's clock and notice fresh, and warns of its schedules that do not fire.
 func (w *worker) announce() {
-	audit := auditor{worker: w}
+	audit := schedule.NewAuditor(w.scheduleConfig(), w.config.TTL)
 	for w.announcing.Wait(w.writes, w.clock, w.pollInterval()) {
 		ctx, cancel := context.WithTimeout(w.writes, w.writeTimeout())
 		err := w.db.Clock.Sync(ctx)
@@ -83,8 +84,8 @@ func (w *worker) announce() {
 				StartedAt: w.startedAt, SeenAt: now, ExpiresAt: now.Add(w.config.TTL),
 			})
 		}
-		if err == nil {
-			err = audit.check(ctx)
+		if err == nil && !w.IsLeader() && w.taking.Err() == nil {
+			err = audit.Check(ctx)
 		}
 		cancel()
 		if w.writes.Err() == nil {

@@ -2,25 +2,18 @@ package runner
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // A catalog is the jobs and declared schedules of a node. A published one never changes.
 type catalog struct {
 	jobs      map[string]*definition
-	schedules map[string]declaration
-}
-
-type declaration struct {
-	spec store.Spec
-	// since is when this node first had a schedule of the name.
-	since time.Time
+	schedules schedule.Declarations
 }
 
 type registry struct {
@@ -42,7 +35,7 @@ func (r *Runner) Reload(define func() error) error {
 		g.mu.Unlock()
 		return errors.New("reload: another reload is under way")
 	}
-	g.staged = &catalog{jobs: map[string]*definition{}, schedules: map[string]declaration{}}
+	g.staged = &catalog{jobs: map[string]*definition{}, schedules: schedule.Declarations{}}
 	g.mu.Unlock()
 
 	defined := false
@@ -67,7 +60,7 @@ func (r *Runner) amend(change func(*catalog) error) error {
 	if g.staged != nil {
 		return change(g.staged)
 	}
-	next := &catalog{jobs: map[string]*definition{}, schedules: map[string]declaration{}}
+	next := &catalog{jobs: map[string]*definition{}, schedules: schedule.Declarations{}}
 	maps.Copy(next.jobs, g.current.Load().jobs)
 	maps.Copy(next.schedules, g.current.Load().schedules)
 	if err := change(next); err != nil {
@@ -97,16 +90,16 @@ func (r *Runner) addJob(def *definition) error {
 func (r *Runner) addSchedule(name string, spec store.Spec) error {
 	return r.amend(func(c *catalog) error {
 		if _, taken := c.schedules[name]; taken {
-			return errors.New("it is declared already")
+			return store.Invalid("it is declared already")
 		}
 		if c.jobs[spec.Job] == nil && !spec.AnyNode {
-			return fmt.Errorf("it would run on the leader, but job %q is not defined here; define it, or add OnAnyNode", spec.Job)
+			return store.Invalid("it would run on the leader, but job %q is not defined here; define it, or add OnAnyNode", spec.Job)
 		}
 		since := r.clock.Now()
 		if old, had := r.registry.current.Load().schedules[name]; had {
-			since = old.since
+			since = old.Since
 		}
-		c.schedules[name] = declaration{spec: spec, since: since}
+		c.schedules[name] = schedule.Declaration{Spec: spec, Since: since}
 		return nil
 	})
 }

@@ -67,7 +67,7 @@ func (f RunFilter) query() (store.RunQuery, error) {
 	states := []State{StatePending, StateRunning, StateWaiting, StateSucceeded, StateFailed, StateCancelled}
 	for _, state := range f.States {
 		if !slices.Contains(states, state) {
-			return q, fmt.Errorf("state %.40q is not one of %q", state, states)
+			return q, store.Invalid("state %.40q is not one of %q", state, states)
 		}
 		q.States = append(q.States, string(state))
 	}
@@ -76,7 +76,7 @@ func (f RunFilter) query() (store.RunQuery, error) {
 		millis, id, _ := strings.Cut(string(position), " ")
 		created, badTime := strconv.ParseInt(millis, 10, 64)
 		if err != nil || badTime != nil || id == "" {
-			return q, fmt.Errorf("cursor %.40q is not the Next of a page", f.Cursor)
+			return q, store.Invalid("cursor %.40q is not the Next of a page", f.Cursor)
 		}
 		q.AfterTime, q.AfterID = time.UnixMilli(created), id
 	}
@@ -86,7 +86,7 @@ func (f RunFilter) query() (store.RunQuery, error) {
 func pageSize(limit int) (int, error) {
 	const usual, most = 100, 1000
 	if limit < 0 || limit > most {
-		return 0, fmt.Errorf("limit %d must be between 1 and %d", limit, most)
+		return 0, store.Invalid("limit %d must be between 1 and %d", limit, most)
 	}
 	return cmp.Or(limit, usual), nil
 }

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tenure/tenure/mongolock"
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/setup"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/mongostore"
@@ -26,6 +27,7 @@ type Runner struct {
 	telemetry *telemetry
 	registry  registry
 	results   results
+	schedules *schedule.Editor // nil in the test kit
 
 	db    *mongostore.Store // nil in the test kit
 	locks *mongolock.Client // only reads, and so has no goroutines; Run has a client of its own
@@ -64,6 +66,7 @@ func New(ctx context.Context, db *mongo.Database, opts ...Option) (*Runner, erro
 			return nil, fmt.Errorf("new runner: %w", err)
 		}
 		r.runs, r.clock = r.db, r.db.Clock
+		r.schedules = schedule.NewEditor(r.scheduleConfig())
 		if r.locks, err = r.openLocks(ctx); err != nil {
 			return nil, fmt.Errorf("new runner: %w", err)
 		}

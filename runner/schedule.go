@@ -60,7 +60,8 @@ func WithCatchUpWindow(d time.Duration) ScheduleOption {
 }
 
 // WithJitter delays each run by less than d, and less than the time to the next tick. The delay
-// follows from the schedule's name and the tick, so it is the same on every node.
+// follows from the schedule's name and the tick, so it is the same on every node. The tick waits in
+// its schedule meanwhile, and the overlap policy applies when the delay is over.
 func WithJitter(d time.Duration) ScheduleOption { return func(c *scheduleConfig) { c.spec.Jitter = d } }
 
 // WithZone sets the time zone of an expression without a CRON_TZ= prefix. The default is UTC.
@@ -108,22 +109,31 @@ func (j *Job[In, Out]) PutSchedule(ctx context.Context, name, expr string, in In
 	if err != nil {
 		return fmt.Errorf("put schedule %.140q: %w", name, err)
 	}
-	spec.Stored, spec.AnyNode = true, true
-	return j.r.editSchedule(ctx, "put", name, true, func(s *store.Schedule, now time.Time) error {
-		if _, declared := j.r.registry.current.Load().schedules[name]; declared || s.Rev != "" && !s.Spec.Stored && !s.Firing.Dormant {
-			return errDeclared
-		}
-		respecify(s, spec, now, now)
-		return nil
-	})
+	return j.r.editSchedule(ctx, "put", name, func() error { return j.r.schedules.Put(ctx, name, spec) })
 }
 
-var errDeclared = errors.New("it is declared in a program or a crontab; change it there")
-
+// specify checks a schedule's arguments. Its errors match ErrInvalid.
 func (j *Job[In, Out]) specify(name, expr string, in In, opts []ScheduleOption) (store.Spec, error) {
-	c := scheduleConfig{zone: time.UTC, spec: store.Spec{Job: j.name, Overlap: string(OverlapSkip), CatchUp: string(CatchUpLatest)}}
+	spec, err := configureSchedule(expr, opts)
+	if err == nil {
+		err = errors.Join(checkName("schedule name", name, maxName), checkTime("start", spec.Start), checkTime("end", spec.End))
+	}
+	if err == nil {
+		spec.Job = j.name
+		spec.Input, err = encodeCall(j, in)
+	}
+	if err != nil {
+		return spec, store.Invalid("%w", err)
+	}
+	return spec, nil
+}
+
+func configureSchedule(expr string, opts []ScheduleOption) (store.Spec, error) {
+	c := scheduleConfig{zone: time.UTC, spec: store.Spec{Overlap: store.OverlapSkip, CatchUp: store.CatchUpLatest}}
 	for _, opt := range opts {
-		opt(&c)
+		if opt != nil {
+			opt(&c)
+		}
 	}
 	spec := c.spec
 	parsed, err := cron.Parse(expr, cron.In(c.zone))
@@ -145,18 +155,10 @@ func (j *Job[In, Out]) specify(name, expr string, in In, opts []ScheduleOption) 
 	case !spec.End.IsZero() && spec.End.Before(spec.Start):
 		return spec, fmt.Errorf("its end %s is before its start %s", spec.End.Format(time.RFC3339), spec.Start.Format(time.RFC3339))
 	}
-	if err := errors.Join(checkName("schedule name", name, maxName), checkTime("start", spec.Start), checkTime("end", spec.End)); err != nil {
-		return spec, err
-	}
-	spec.Input, err = encodeCall(j, in)
-	return spec, err
+	return spec, nil
 }
 
 // bareExpr is the expression without its zone.
 func bareExpr(c *cron.Schedule) string {
 	return strings.TrimPrefix(c.String(), "CRON_TZ="+c.Location().String()+" ")
-}
-
-func parseSpec(spec store.Spec) (*cron.Schedule, error) {
-	return cron.Parse("CRON_TZ=" + spec.Zone + " " + spec.Expr)
 }

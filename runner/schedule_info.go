@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -114,16 +115,12 @@ func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {
 		Stored: spec.Stored, Dormant: f.Dormant, Paused: f.Paused, Note: f.Note, Next: []time.Time{},
 		Fired: f.Fired, Waiting: len(f.Pending), Skipped: f.Skipped, Dropped: f.Dropped,
 	}
-	c, err := parseSpec(spec)
+	c, err := schedule.Parse(spec)
 	if err != nil {
 		info.Note = "this program cannot read the schedule: " + err.Error()
 		return info
 	}
-	info.Overdue = max(now.Sub(nextTick(s, c)), 0)
-	ahead := *s
-	ahead.Firing.Cursor = store.Latest(f.Cursor, now)
-	for tick := nextTick(&ahead, c); len(info.Next) < 5 && tick.Before(store.Never()); tick = nextTick(&ahead, c) {
-		info.Next, ahead.Firing.Cursor = append(info.Next, tick.In(c.Location())), tick
-	}
+	next, overdue := schedule.Upcoming(s, c, now, 5)
+	info.Next, info.Overdue = append(info.Next, next...), overdue
 	return info
 }

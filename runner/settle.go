@@ -132,7 +132,7 @@ func (a *attempt) settle(end ending) store.Attempt {
 	// The pause comes first, so that no tick slips in between. Without a lease it is left to whoever
 	// takes the run over, because the failure may be old news.
 	if to.State == store.Failed && run.Origin != nil && run.Origin.PauseOnFailure {
-		if !valid || !a.do(func(ctx context.Context) error { return r.pauseAfter(ctx, &run) }) {
+		if !valid || !a.do(func(ctx context.Context) error { return r.schedules.PauseAfter(ctx, &run) }) {
 			return store.Attempt{}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/mongostore"
 )
@@ -115,7 +116,7 @@ func (r *Runner) requestedRun(ctx context.Context, job, input string, opts []Sta
 		c.id = new(uuid.Must(uuid.NewV7()).String())
 	} else if err := checkName("run id", *c.id, maxID); err != nil {
 		return nil, err
-	} else if isTickID(*c.id) {
+	} else if schedule.IsTickID(*c.id) {
 		return nil, fmt.Errorf("run id %q has the form NAME@TIME, which is kept for scheduled runs", *c.id)
 	}
 	if err := checkTime("start time", c.at); err != nil {

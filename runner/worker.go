@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/mongolock"
+	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -30,7 +31,8 @@ type worker struct {
 	stopTaking, giveUp   context.CancelFunc
 	interrupt            context.CancelCauseFunc
 
-	dispatching, rescuing, firing, announcing, mail *wake.Alarm
+	dispatching, rescuing, announcing, mail *wake.Alarm
+	firer                                   *schedule.Firer
 
 	slots   chan struct{} // holds a value for each slot in use
 	backlog atomic.Bool   // more runs are due than the last look could take
@@ -51,10 +53,11 @@ type worker struct {
 func newWorker(ctx context.Context, r *Runner, locks *mongolock.Client) *worker {
 	w := &worker{
 		Runner: r, locks: locks, id: uuid.NewString(), startedAt: r.clock.Now(),
-		dispatching: wake.NewAlarm(), rescuing: wake.NewAlarm(), firing: wake.NewAlarm(), announcing: wake.NewAlarm(), mail: wake.NewAlarm(),
+		dispatching: wake.NewAlarm(), rescuing: wake.NewAlarm(), announcing: wake.NewAlarm(), mail: wake.NewAlarm(),
 		slots:    make(chan struct{}, r.config.Concurrency),
 		attempts: map[*attempt]struct{}{}, seeking: map[string]bool{}, troubles: map[string]bool{},
 	}
+	w.firer = w.newFirer()
 	w.writes, w.giveUp = context.WithCancel(mongo.NewSessionContext(context.WithoutCancel(ctx), nil))
 	w.jobs, w.interrupt = context.WithCancelCause(w.writes)
 	w.taking, w.stopTaking = context.WithCancel(w.jobs)
@@ -215,26 +218,23 @@ func (w *worker) setLive(live bool) {
 	w.mailMissed.Store(true)
 	w.mail.Ring()
 	w.dispatching.Ring()
-	w.firing.Ring()
+	w.firer.Wake()
 }
 
 func (w *worker) wakeAll() {
-	for _, alarm := range []*wake.Alarm{w.dispatching, w.rescuing, w.firing, w.announcing} {
+	w.firer.Wake()
+	for _, alarm := range []*wake.Alarm{w.dispatching, w.rescuing, w.announcing} {
 		alarm.Ring()
 	}
 }
 
 // hear passes an event, from the change stream or from this process, to whomever it concerns.
 func (w *worker) hear(e store.Event) {
-	if e.Schedule {
-		w.firing.Set(e.Due)
+	if w.firer.Hear(e); e.Schedule {
 		return
 	}
 	if !e.Due.IsZero() {
 		w.expect(e.Job, e.Due)
-	}
-	if o := w.office.Load(); o != nil && e.SlotFreed && o.unblock(store.GroupOf(e.ID)) {
-		w.firing.Ring()
 	}
 	if e.Posted {
 		w.posts.Add(1)

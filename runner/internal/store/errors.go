@@ -12,7 +12,17 @@ var (
 	ErrOverlap = errors.New("another run of the schedule is unfinished")
 	// ErrUnreadable means that a document is of a newer format, or not the runner's.
 	ErrUnreadable = errors.New("unreadable document")
+	// ErrInvalid means that a call was refused for its arguments, and changed nothing.
+	ErrInvalid = errors.New("invalid argument")
 )
+
+// Invalid is fmt.Errorf for an error that also matches ErrInvalid. It adds nothing to the message.
+func Invalid(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() error        { return e.error }
+func (e invalidError) Is(target error) bool { return target == ErrInvalid }
 
 // CheckFormat refuses a document that this code cannot read.
 func CheckFormat(what, id string, format int) error {

@@ -1,6 +1,10 @@
 package store
 
-import "time"
+import (
+	"context"
+	"slices"
+	"time"
+)
 
 // A Schedule is one document of the schedules collection. Every write is a compare-and-swap.
 type Schedule struct {
@@ -16,7 +20,40 @@ type Schedule struct {
 	Firing Firing `bson:"firing"`
 	// Due is when the leader must look at the schedule next.
 	Due time.Time `bson:"due"`
+
+	// A program that does not know the next two fields leaves them as they are, and is no worse off
+	// than before they existed. So they need no newer format.
+
+	// Slotless says that runs which do not hold the slot may be unfinished: the schedule allows
+	// overlap, or may have.
+	Slotless bool `bson:"slotless,omitempty"`
+	// Begun has the pending ticks whose runs have been claimed. It is apart from the compare-and-swap.
+	Begun []time.Time `bson:"begun,omitempty"`
 }
+
+// MinFormat is the oldest format that reads all of the schedule, and of the runs that it starts.
+func (s *Schedule) MinFormat() int { return 1 }
+
+// Stamp makes the schedule what a write with SaveSchedules stores.
+func (s *Schedule) Stamp(rev string, term int64, edit bool) {
+	s.Format, s.Rev, s.Leader = s.MinFormat(), rev, max(s.Leader, term)
+	if edit {
+		s.Edit = rev
+	}
+}
+
+// The overlap and catch-up policies.
+const (
+	OverlapSkip      = "skip"
+	OverlapBufferOne = "buffer-one"
+	OverlapBufferAll = "buffer-all"
+	OverlapReplace   = "replace"
+	OverlapAllow     = "allow"
+
+	CatchUpLatest = "latest"
+	CatchUpAll    = "all"
+	CatchUpNone   = "none"
+)
 
 // Spec is what a schedule's author said.
 type Spec struct {
@@ -48,6 +85,11 @@ type Firing struct {
 	Dormant bool      `bson:"dormant,omitempty"`
 }
 
+// IsPending reports whether the tick waits for its run.
+func (f *Firing) IsPending(tick time.Time) bool {
+	return slices.ContainsFunc(f.Pending, func(t Tick) bool { return t.At.Equal(tick) })
+}
+
 // A Tick is recorded, and has no run yet as far as the schedule knows.
 type Tick struct {
 	At time.Time `bson:"at"`
@@ -55,4 +97,35 @@ type Tick struct {
 	Queued bool `bson:"queued,omitempty"`
 	// Forced marks a tick that was backfilled during a pause. It runs in spite of that pause.
 	Forced bool `bson:"forced,omitempty"`
+}
+
+// A ScheduleTick names one tick of one schedule.
+type ScheduleTick struct {
+	Schedule string
+	At       time.Time
+}
+
+// Schedules is the schedules collection. A query for several returns those that it can read, with
+// a PassedOverError if there were others.
+type Schedules interface {
+	// GetSchedule returns one schedule, or ErrNotFound.
+	GetSchedule(ctx context.Context, name string) (*Schedule, error)
+	// Schedules returns those of the named schedules that exist.
+	Schedules(ctx context.Context, names []string) ([]*Schedule, error)
+	// DeclaredSchedules returns every schedule that a leader has declared, dormant or not.
+	DeclaredSchedules(ctx context.Context) ([]*Schedule, error)
+	// ListSchedules returns a job's schedules, or with "" all, in order of name, beginning after one.
+	ListSchedules(ctx context.Context, job, after string, limit int) ([]*Schedule, error)
+	// DueSchedules returns the schedules that are due by a time, earliest first.
+	DueSchedules(ctx context.Context, by time.Time, limit int) ([]*Schedule, error)
+	// NextDue returns the first time after a given one at which a schedule is due, or Never.
+	NextDue(ctx context.Context, after time.Time) (time.Time, error)
+	// SaveSchedules stamps each schedule, writes it if it is unchanged since it was read, and returns
+	// those that are known to be written. A leader gives its term, and others 0. Without edit, the
+	// spec stays. Begun stays too, less the ticks that are no longer pending.
+	SaveSchedules(ctx context.Context, schedules []*Schedule, term int64, edit bool) ([]*Schedule, error)
+	// MarkBegun adds those of the ticks that are pending to Begun, and leaves Rev as it is.
+	MarkBegun(ctx context.Context, ticks []ScheduleTick) error
+	// DeleteSchedule deletes the schedule if it is unchanged since it was read.
+	DeleteSchedule(ctx context.Context, s *Schedule) (bool, error)
 }

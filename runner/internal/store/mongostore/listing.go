@@ -66,3 +66,10 @@ func (m *Store) Outlines(ctx context.Context, ids []string) ([]*store.Run, error
 func (m *Store) SlotHolders(ctx context.Context, schedules []string) ([]*store.Run, error) {
 	return findReadable[store.Run](ctx, m.runs, bson.M{"group": in(schedules), "slot": true}, outline(), "run")
 }
+
+// UnfinishedRuns implements store.ScheduledRuns. It names the queue so that the server can choose
+// between the index of the schedules' runs and that of all unfinished ones.
+func (m *Store) UnfinishedRuns(ctx context.Context, schedules []string) ([]*store.Run, error) {
+	filter := bson.M{"origin.schedule": in(schedules), "queue": bson.M{"$exists": true}, "endedAt": bson.M{"$exists": false}}
+	return findReadable[store.Run](ctx, m.runs, filter, outline(), "run")
+}

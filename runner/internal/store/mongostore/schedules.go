@@ -19,7 +19,7 @@ func scheduleIndexes() []index {
 	}
 }
 
-// GetSchedule returns one schedule.
+// GetSchedule implements store.Schedules.
 func (m *Store) GetSchedule(ctx context.Context, name string) (*store.Schedule, error) {
 	return findOne[store.Schedule](ctx, m.schedules, bson.D{{Key: "_id", Value: name}}, "schedule", name)
 }
@@ -28,17 +28,17 @@ func (m *Store) findSchedules(ctx context.Context, filter bson.M, opts *options.
 	return findReadable[store.Schedule](ctx, m.schedules, filter, opts, "schedule")
 }
 
-// Schedules returns those of the named schedules that exist.
+// Schedules implements store.Schedules.
 func (m *Store) Schedules(ctx context.Context, names []string) ([]*store.Schedule, error) {
 	return m.findSchedules(ctx, bson.M{"_id": in(names)}, options.Find())
 }
 
-// DeclaredSchedules returns every schedule that a leader has declared, dormant or not.
+// DeclaredSchedules implements store.Schedules.
 func (m *Store) DeclaredSchedules(ctx context.Context) ([]*store.Schedule, error) {
 	return m.findSchedules(ctx, bson.M{"spec.stored": false}, options.Find())
 }
 
-// ListSchedules returns schedules in order of name, beginning after one.
+// ListSchedules implements store.Schedules.
 func (m *Store) ListSchedules(ctx context.Context, job, after string, limit int) ([]*store.Schedule, error) {
 	filter := bson.M{"_id": bson.M{"$gt": after}}
 	if job != "" {
@@ -47,13 +47,13 @@ func (m *Store) ListSchedules(ctx context.Context, job, after string, limit int)
 	return m.findSchedules(ctx, filter, options.Find().SetSort(ascending("_id")).SetLimit(int64(limit)))
 }
 
-// DueSchedules returns the schedules that are due by a time, earliest first.
+// DueSchedules implements store.Schedules.
 func (m *Store) DueSchedules(ctx context.Context, by time.Time, limit int) ([]*store.Schedule, error) {
-	return m.findSchedules(ctx, bson.M{"due": bson.M{"$lte": by}, "v": store.Format},
+	return m.findSchedules(ctx, bson.M{"due": bson.M{"$lte": by}, "v": bson.M{"$gte": 1, "$lte": store.Format}},
 		options.Find().SetSort(ascending("due")).SetLimit(int64(limit)))
 }
 
-// NextDue returns the first time after a given one at which a schedule is due.
+// NextDue implements store.Schedules.
 func (m *Store) NextDue(ctx context.Context, after time.Time) (time.Time, error) {
 	next, err := findAll[store.Candidate](ctx, m.schedules, bson.M{"due": bson.M{"$gt": after}},
 		options.Find().SetSort(ascending("due")).SetLimit(1).SetProjection(bson.M{"_id": 0, "due": 1}))
@@ -63,8 +63,7 @@ func (m *Store) NextDue(ctx context.Context, after time.Time) (time.Time, error)
 	return next[0].Due, nil
 }
 
-// SaveSchedules writes each schedule if it is unchanged since it was read, and returns those that
-// are known to be written. A leader gives its term, and others 0. Without edit, the spec stays.
+// SaveSchedules implements store.Schedules.
 func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, term int64, edit bool) ([]*store.Schedule, error) {
 	if len(schedules) == 0 {
 		return nil, nil
@@ -77,16 +76,11 @@ func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, 
 			filter = append(filter, bson.E{Key: "leader", Value: bson.M{"$lte": term}})
 		}
 		created := s.Rev == ""
-		s.Format, s.Rev, s.Leader, names[i] = store.Format, rev, max(s.Leader, term), s.Name
-		set := bson.D{{Key: "rev", Value: rev}, {Key: "leader", Value: s.Leader}, {Key: "firing", Value: s.Firing}, {Key: "due", Value: s.Due}}
-		if edit {
-			s.Edit = rev
-			set = append(set, bson.E{Key: "edit", Value: rev}, bson.E{Key: "spec", Value: s.Spec})
-		}
-		if created {
+		s.Stamp(rev, term, edit)
+		if names[i] = s.Name; created {
 			models[i] = mongo.NewInsertOneModel().SetDocument(s)
 		} else {
-			models[i] = mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(bson.D{{Key: "$set", Value: set}})
+			models[i] = mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(scheduleUpdate(s, edit))
 		}
 	}
 	result, err := m.schedules.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
@@ -102,7 +96,38 @@ func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, 
 	return m.findSchedules(ctx, bson.M{"_id": in(names), "rev": rev}, options.Find())
 }
 
-// DeleteSchedule deletes the schedule if it is unchanged since it was read.
+func scheduleUpdate(s *store.Schedule, edit bool) bson.M {
+	pending := make([]time.Time, len(s.Firing.Pending))
+	for i, tick := range s.Firing.Pending {
+		pending[i] = tick.At
+	}
+	set := bson.M{"rev": s.Rev, "leader": s.Leader, "firing": s.Firing, "due": s.Due, "slotless": s.Slotless}
+	if edit {
+		set["v"], set["edit"], set["spec"] = s.Format, s.Edit, s.Spec
+	}
+	return bson.M{"$set": set, "$pull": bson.M{"begun": bson.M{"$nin": pending}}}
+}
+
+// MarkBegun implements store.Schedules, with one statement for all the schedules that share a tick.
+func (m *Store) MarkBegun(ctx context.Context, ticks []store.ScheduleTick) error {
+	names := map[bson.DateTime][]string{}
+	for _, tick := range ticks {
+		at := bson.NewDateTimeFromTime(tick.At)
+		names[at] = append(names[at], tick.Schedule)
+	}
+	var models []mongo.WriteModel
+	for at, names := range names {
+		models = append(models, mongo.NewUpdateManyModel().
+			SetFilter(bson.M{"_id": in(names), "firing.pending.at": at}).SetUpdate(bson.M{"$addToSet": bson.M{"begun": at}}))
+	}
+	if len(models) == 0 {
+		return nil
+	}
+	_, err := m.schedules.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
+	return err
+}
+
+// DeleteSchedule implements store.Schedules.
 func (m *Store) DeleteSchedule(ctx context.Context, s *store.Schedule) (bool, error) {
 	result, err := m.schedules.DeleteOne(detach(ctx), bson.M{"_id": s.Name, "rev": s.Rev})
 	return err == nil && result.DeletedCount == 1, err

@@ -1,38 +1,24 @@
-package runner
+package schedule
 
 import (
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
 	"sort"
-	"strings"
 	"time"
 
 	"github.com/tenure/tenure/runner/cron"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// The decisions about ticks. They touch neither the database nor a clock.
-
 const (
 	// maxPending bounds the ticks that wait in a schedule: buffered, caught up and backfilled.
 	maxPending = 1000
 	// maxStart bounds the runs that one schedule starts in one command.
 	maxStart = 100
-	// onTime is how late a tick may be without counting as missed under CatchUpNone.
+	// onTime is how late a tick may be without counting as missed when nothing is caught up.
 	onTime = 10 * time.Second
 )
-
-// tickID is the id of a tick's run, which is why a tick cannot have two.
-func tickID(schedule string, tick time.Time) string {
-	return schedule + "@" + tick.UTC().Format(time.RFC3339)
-}
-
-func isTickID(id string) bool {
-	at := strings.LastIndexByte(id, '@')
-	_, err := time.Parse(time.RFC3339, id[at+1:])
-	return at >= 0 && err == nil
-}
 
 // jitter is below limit, and the same on every node.
 func jitter(schedule string, tick time.Time, limit time.Duration) time.Duration {
@@ -41,6 +27,15 @@ func jitter(schedule string, tick time.Time, limit time.Duration) time.Duration 
 	}
 	sum := sha256.Sum256([]byte(tickID(schedule, tick)))
 	return time.Duration(binary.BigEndian.Uint64(sum[:])%uint64(limit.Milliseconds())) * time.Millisecond
+}
+
+// startOf is when a tick is to get its run. Until then it stays in its schedule, so that it goes with
+// a deletion, waits in a pause, and meets only the runs that it would really overlap.
+func startOf(s *store.Schedule, c *cron.Schedule, tick time.Time) time.Time {
+	if s.Spec.Jitter == 0 {
+		return tick
+	}
+	return tick.Add(jitter(s.Name, tick, min(s.Spec.Jitter, c.Next(tick).Sub(tick))))
 }
 
 // clamp narrows the span (after, through] to the schedule's start and end, which are both inclusive.
@@ -63,6 +58,17 @@ func nextTick(s *store.Schedule, c *cron.Schedule) time.Time {
 	return store.Never()
 }
 
+// Upcoming returns up to n ticks to come, in the schedule's zone, and how long ago one came that no
+// leader has recorded.
+func Upcoming(s *store.Schedule, c *cron.Schedule, now time.Time, n int) (ticks []time.Time, overdue time.Duration) {
+	ahead := *s
+	ahead.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
+	for tick := nextTick(&ahead, c); len(ticks) < n && tick.Before(store.Never()); tick = nextTick(&ahead, c) {
+		ticks, ahead.Firing.Cursor = append(ticks, tick.In(c.Location())), tick
+	}
+	return ticks, max(now.Sub(nextTick(s, c)), 0)
+}
+
 // recordTicks moves the cursor to now. Each tick that it passes becomes pending or is counted.
 // It reports whether there was any.
 func recordTicks(s *store.Schedule, c *cron.Schedule, now time.Time) bool {
@@ -75,14 +81,13 @@ func recordTicks(s *store.Schedule, c *cron.Schedule, now time.Time) bool {
 	f.Cursor = through
 
 	window, wanted := s.Spec.Window, int64(1)
-	switch CatchUp(s.Spec.CatchUp) {
-	case CatchUpAll:
+	switch s.Spec.CatchUp {
+	case store.CatchUpAll:
 		wanted = maxPending
-	case CatchUpNone:
+	case store.CatchUpNone:
 		if window == 0 || window > onTime {
 			window = onTime
 		}
-	case CatchUpLatest:
 	}
 	if window > 0 {
 		after = store.Latest(after, now.Add(-window))
@@ -92,15 +97,11 @@ func recordTicks(s *store.Schedule, c *cron.Schedule, now time.Time) bool {
 	kept := min(wanted, int64(max(maxPending-len(f.Pending), 0)))
 	f.Skipped += wanted - kept
 	for _, tick := range lastTicks(c, after, through, kept) {
-		if !isPending(f, tick) { // It may have been backfilled.
+		if !f.IsPending(tick) { // It may have been backfilled.
 			f.Pending = append(f.Pending, store.Tick{At: tick, Queued: wanted > 1})
 		}
 	}
 	return true
-}
-
-func isPending(f *store.Firing, tick time.Time) bool {
-	return slices.ContainsFunc(f.Pending, func(t store.Tick) bool { return t.At.Equal(tick) })
 }
 
 // strike counts those of the ticks as fired that are pending, and reports whether any was.
@@ -126,79 +127,42 @@ func lastTicks(c *cron.Schedule, after, through time.Time, n int64) []time.Time 
 	return ticks
 }
 
-// nextToStart returns the pending ticks that should get their runs now.
-func nextToStart(s *store.Schedule) []store.Tick {
-	limit := 1
-	if Overlap(s.Spec.Overlap) == OverlapAllow {
-		limit = maxStart
-	}
+// mayStart reports that nothing but time and other runs holds a pending tick back.
+func mayStart(f *store.Firing, tick store.Tick) bool { return !f.Dormant && (!f.Paused || tick.Forced) }
+
+// readyTicks returns the pending ticks whose runs should exist by now, in order.
+func readyTicks(s *store.Schedule, c *cron.Schedule, now time.Time) []store.Tick {
 	var ticks []store.Tick
 	for _, tick := range s.Firing.Pending {
-		if len(ticks) < limit && !s.Firing.Dormant && (!s.Firing.Paused || tick.Forced) {
+		if mayStart(&s.Firing, tick) && !startOf(s, c, tick.At).After(now) {
 			ticks = append(ticks, tick)
 		}
 	}
 	return ticks
 }
 
-// yield applies the overlap policy once a tick has run into an unfinished run. It skips the ticks
-// that may not wait, and reports whether that run is to be cancelled. Queued ticks always wait.
-func yield(s *store.Schedule, blocker *store.Run, doomed bool) (replace bool) {
-	f := &s.Firing
-	var ordinary []time.Time
-	for _, tick := range f.Pending {
-		if !tick.Queued {
-			ordinary = append(ordinary, tick.At)
+// nextToStart returns those of the ready ticks that get their runs together.
+func nextToStart(s *store.Schedule, c *cron.Schedule, now time.Time) []store.Tick {
+	limit := maxStart
+	if exclusive(s.Spec) {
+		limit = 1
+	}
+	ticks := readyTicks(s, c, now)
+	return ticks[:min(len(ticks), limit)]
+}
+
+// nextLook is when the leader must look at the schedule again: at its next tick, at the end of a
+// pending tick's jitter, or at retry if a tick is ready now.
+func nextLook(s *store.Schedule, c *cron.Schedule, now, retry time.Time) time.Time {
+	next := nextTick(s, c)
+	for _, tick := range s.Firing.Pending {
+		switch start := startOf(s, c, tick.At); {
+		case !mayStart(&s.Firing, tick):
+		case start.After(now):
+			next = store.Earliest(next, start)
+		default:
+			next = store.Earliest(next, retry)
 		}
 	}
-	if len(ordinary) == 0 || f.Paused {
-		return false
-	}
-	var keep time.Time
-	switch newest := ordinary[len(ordinary)-1]; Overlap(s.Spec.Overlap) {
-	case OverlapBufferAll, OverlapAllow:
-		return false
-	case OverlapBufferOne:
-		keep = ordinary[0]
-	case OverlapReplace:
-		keep, replace = newest, !f.Pending[0].Queued
-	case OverlapSkip:
-		// A tick overlaps only a live run that was there at its time. After a failover it may meet
-		// the dead leader's run, or an older tick's that was started late.
-		if doomed || blocker.CreatedAt.After(newest) {
-			keep = newest
-		}
-	}
-	before := len(f.Pending)
-	f.Pending = slices.DeleteFunc(f.Pending, func(t store.Tick) bool { return !t.Queued && !t.At.Equal(keep) })
-	f.Skipped += int64(before - len(f.Pending))
-	return replace
-}
-
-// respecify gives a schedule a spec. Ticks count from since if it is new or was dormant, and from
-// now if its times have changed: a change never fires what the old times did not.
-func respecify(s *store.Schedule, spec store.Spec, since, now time.Time) {
-	old := s.Spec
-	switch {
-	case s.Rev != "" && (old.Expr != spec.Expr || old.Zone != spec.Zone || !old.Start.Equal(spec.Start) || !old.End.Equal(spec.End)):
-		s.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
-	case s.Rev == "" || s.Firing.Dormant:
-		s.Firing.Cursor = store.Latest(s.Firing.Cursor, since)
-	}
-	s.Spec, s.Firing.Dormant = spec, false
-	reconsider(s, now)
-}
-
-// reconsider sets when the leader must look at a schedule that someone has edited.
-func reconsider(s *store.Schedule, now time.Time) {
-	s.Due = now
-	if c, err := parseSpec(s.Spec); err == nil && len(nextToStart(s)) == 0 {
-		s.Due = nextTick(s, c)
-	}
-}
-
-// sameSpec compares times as instants, since a stored one has lost its zone.
-func sameSpec(a, b store.Spec) bool {
-	a.Start, a.End, b.Start, b.End = a.Start.UTC(), a.End.UTC(), b.Start.UTC(), b.End.UTC()
-	return a == b
+	return next
 }

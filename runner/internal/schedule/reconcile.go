@@ -1,0 +1,53 @@
+package schedule
+
+import (
+	"time"
+
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+// reconcile makes a declared schedule what the leader of a term declares, or dormant if that leader
+// lacks it, and reports whether it must be written. It must once in every term, so that a deposed
+// leader cannot write it again.
+func reconcile(s *store.Schedule, declared Declarations, term int64, now time.Time) bool {
+	d, has := declared[s.Name]
+	switch {
+	case has && (s.Leader < term || s.Firing.Dormant || !sameSpec(s.Spec, d.Spec)):
+		respecify(s, d.Spec, d.Since, now)
+	case !has && (s.Leader < term || !s.Firing.Dormant):
+		s.Firing.Dormant, s.Due = true, store.Never()
+	default:
+		return false
+	}
+	return true
+}
+
+// respecify gives a schedule a spec. Ticks count from since if it is new or was dormant, and from
+// now if its times have changed: a change never fires what the old times did not.
+func respecify(s *store.Schedule, spec store.Spec, since, now time.Time) {
+	old, created := s.Spec, s.Rev == ""
+	switch {
+	case !created && (old.Expr != spec.Expr || old.Zone != spec.Zone || !old.Start.Equal(spec.Start) || !old.End.Equal(spec.End)):
+		s.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
+	case created || s.Firing.Dormant:
+		s.Firing.Cursor = store.Latest(s.Firing.Cursor, since)
+	}
+	// A new schedule inherits the runs of a deleted one of its name.
+	s.Slotless = s.Slotless || created || !exclusive(old) || !exclusive(spec)
+	s.Spec, s.Firing.Dormant = spec, false
+	reconsider(s, now)
+}
+
+// reconsider sets when the leader must look at a schedule that someone has edited.
+func reconsider(s *store.Schedule, now time.Time) {
+	s.Due = now
+	if c, err := Parse(s.Spec); err == nil {
+		s.Due = nextLook(s, c, now, now)
+	}
+}
+
+// sameSpec compares times as instants, since a stored one has lost its zone.
+func sameSpec(a, b store.Spec) bool {
+	a.Start, a.End, b.Start, b.End = a.Start.UTC(), a.End.UTC(), b.Start.UTC(), b.End.UTC()
+	return a == b
+}
