@@ -5,7 +5,10 @@ info:
   summary: Fair locks, shared locks and semaphores, with leases and fence tokens.
   description: |
     Any replica answers any request. Later releases may add routes, fields of answers, message
-    types and error codes; they change nothing that is here. Unknown fields of a request are refused.
+    types and error codes; they change nothing that is here.
+
+    An unknown field in a body or a message is refused, and an unknown parameter in a query is
+    ignored. Beyond these schemas, the server takes a field's name in any case, and null for absent.
   license: { name: MIT, identifier: MIT }
 servers:
   - url: /
@@ -117,6 +120,9 @@ components:
     AcquireRequest:
       type: object
       required: [name]
+      additionalProperties: false
+      dependentRequired: { permits: [size] }
+      not: { required: [shared, size], properties: { shared: { const: true } } }
       properties:
         name: { type: string, minLength: 1, description: Up to 512 bytes. }
         ttlMs: { type: integer, minimum: 1000, maximum: 86400000, default: 30000 }
@@ -126,19 +132,21 @@ components:
           maximum: 3600000
           description: 0 tries once. Without it a request tries once, and a socket waits for ever.
         shared: { type: boolean, description: Hold together with other shared claims. }
-        size: { type: integer, minimum: 1, description: Makes the name a semaphore with this many permits. }
-        permits: { type: integer, minimum: 1, description: How many of them to take. The default is 1. }
+        size: { type: integer, minimum: 1, description: "Makes the name a semaphore with this many permits in all, as --permits of the command does." }
+        permits: { type: integer, minimum: 1, description: "How many of them to take, as --take of the command does. The default is 1." }
         owner: { type: string, description: "A label of up to 256 bytes, which gives no rights. The default is the client's address." }
         value: { type: string, description: Up to 4096 bytes for inspect to show. }
     ExtendRequest:
       type: object
       required: [ticket, ttlMs]
+      additionalProperties: false
       properties:
         ticket: { type: string }
         ttlMs: { type: integer, minimum: 1000, maximum: 86400000 }
     ReleaseRequest:
       type: object
       required: [ticket]
+      additionalProperties: false
       properties:
         ticket: { type: string }
     Grant:
@@ -187,7 +195,8 @@ components:
         code:
           type: string
           description: |
-            invalid and bad_ticket (400), unauthorized (401), forbidden (403), not_found (404),
+            invalid (400, and 426 for a WebSocket handshake), bad_ticket (400),
+            unauthorized (401), forbidden (403), not_found (404),
             locked and revoked (409), lease_lost (410), too_large (413), queue_full (429),
             bad_document (500), unavailable (503), and on a socket also silent.
         message: { type: string, description: For people. It may change. }
@@ -198,6 +207,19 @@ components:
       properties:
         type: { type: string, enum: [acquire, heartbeat, release] }
         id: { type: integer, format: int64, description: Give each message its own. The answer repeats it. }
+      if: { properties: { type: { const: acquire } } }
+      then:
+        required: [name]
+        properties:
+          name: { $ref: "#/components/schemas/AcquireRequest/properties/name" }
+          ttlMs: { $ref: "#/components/schemas/AcquireRequest/properties/ttlMs" }
+          waitMs: { $ref: "#/components/schemas/AcquireRequest/properties/waitMs" }
+          shared: { $ref: "#/components/schemas/AcquireRequest/properties/shared" }
+          size: { $ref: "#/components/schemas/AcquireRequest/properties/size" }
+          permits: { $ref: "#/components/schemas/AcquireRequest/properties/permits" }
+          owner: { $ref: "#/components/schemas/AcquireRequest/properties/owner" }
+          value: { $ref: "#/components/schemas/AcquireRequest/properties/value" }
+      unevaluatedProperties: false
     ServerMessage:
       type: object
       description: |
@@ -207,3 +229,8 @@ components:
       properties:
         type: { type: string }
         id: { type: integer, format: int64, description: That of the last message that the server had read. }
+      allOf:
+        - if: { properties: { type: { enum: [granted, extended] } } }
+          then: { $ref: "#/components/schemas/Grant" }
+        - if: { properties: { type: { const: error } } }
+          then: { $ref: "#/components/schemas/Problem" }

@@ -24,15 +24,15 @@ const (
 )
 
 type clientMessage struct {
-	Type string `json:"type"`
-	ID   int64  `json:"id"`
+	Type string  `json:"type"`
+	ID   integer `json:"id"`
 	acquireRequest
 }
 
 // A serverMessage has the id of the client's message that it answers, and that a grant counts from.
 type serverMessage struct {
-	Type string `json:"type"`
-	ID   int64  `json:"id"`
+	Type string  `json:"type"`
+	ID   integer `json:"id"`
 	*grant
 	*problem
 }
@@ -57,9 +57,10 @@ func (a *api) socket(w http.ResponseWriter, r *http.Request) error {
 	if r.Header.Get("Upgrade") == "" {
 		return invalid("this route is a WebSocket; a proxy must pass the Upgrade header on")
 	}
-	conn, err := websocket.Accept(w, r, nil)
+	upgrade := &upgrading{ResponseWriter: w}
+	conn, err := websocket.Accept(upgrade, r, nil)
 	if err != nil {
-		return nil //nolint:nilerr // Accept has answered.
+		return upgrade.problem(err)
 	}
 	conn.SetReadLimit(maxBody)
 	s := &session{api: a, conn: conn, inbox: make(chan arrival)}
@@ -81,6 +82,32 @@ func (a *api) socket(w http.ResponseWriter, r *http.Request) error {
 	defer time.AfterFunc(closeTimeout, drop).Stop()
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 	return nil
+}
+
+// upgrading holds back the plain text with which the WebSocket library refuses a handshake.
+type upgrading struct {
+	http.ResponseWriter
+	status int
+}
+
+func (u *upgrading) Unwrap() http.ResponseWriter { return u.ResponseWriter }
+
+func (u *upgrading) WriteHeader(status int) {
+	if u.status = status; status == http.StatusSwitchingProtocols {
+		u.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (*upgrading) Write(text []byte) (int, error) { return len(text), nil }
+
+func (u *upgrading) problem(err error) error {
+	switch u.status {
+	case http.StatusSwitchingProtocols:
+		return nil // It is too late for an answer.
+	case http.StatusForbidden:
+		return &problem{u.status, "forbidden", err.Error()}
+	}
+	return &problem{u.status, "invalid", err.Error()}
 }
 
 func (s *session) read(ctx context.Context) {

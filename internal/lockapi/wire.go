@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -21,20 +22,33 @@ const (
 	maxWait = time.Hour
 )
 
+// An integer is one as JSON Schema has it: also 30000.0 and 3e4, which is how
+// many languages write the result of arithmetic.
+type integer int64
+
+func (n *integer) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*int64)(n))
+	var f float64
+	if err != nil && json.Unmarshal(data, &f) == nil && f == math.Trunc(f) && math.Abs(f) <= 1<<53 {
+		*n, err = integer(f), nil
+	}
+	return err
+}
+
 type acquireRequest struct {
-	Name    string `json:"name"`
-	TTLMs   *int64 `json:"ttlMs"`
-	WaitMs  *int64 `json:"waitMs"`
-	Shared  bool   `json:"shared"`
-	Size    *int   `json:"size"`
-	Permits *int   `json:"permits"`
-	Owner   string `json:"owner"`
-	Value   string `json:"value"`
+	Name    string   `json:"name"`
+	TTLMs   *integer `json:"ttlMs"`
+	WaitMs  *integer `json:"waitMs"`
+	Shared  bool     `json:"shared"`
+	Size    *integer `json:"size"`
+	Permits *integer `json:"permits"`
+	Owner   string   `json:"owner"`
+	Value   string   `json:"value"`
 }
 
 type extendRequest struct {
-	Ticket string `json:"ticket"`
-	TTLMs  *int64 `json:"ttlMs"`
+	Ticket string   `json:"ticket"`
+	TTLMs  *integer `json:"ttlMs"`
 }
 
 type releaseRequest struct {
@@ -100,20 +114,20 @@ func (req acquireRequest) options(r *http.Request) (time.Duration, []mongolock.O
 	case req.Shared:
 		opts = append(opts, mongolock.Shared())
 	case req.Size != nil:
-		opts = append(opts, mongolock.WithPermits(*cmp.Or(req.Permits, new(1)), *req.Size))
+		opts = append(opts, mongolock.WithPermits(int(*cmp.Or(req.Permits, new(integer(1)))), int(*req.Size)))
 	}
 	return ttl, opts, mongolock.Validate(req.Name, opts...)
 }
 
-func ttlOf(ms *int64) (time.Duration, error) {
+func ttlOf(ms *integer) (time.Duration, error) {
 	return milliseconds("ttlMs", ms, mongolock.DefaultTTL, minTTL, maxTTL)
 }
 
-func milliseconds(field string, ms *int64, usual, least, most time.Duration) (time.Duration, error) {
+func milliseconds(field string, ms *integer, usual, least, most time.Duration) (time.Duration, error) {
 	if ms == nil {
 		return usual, nil
 	}
-	if *ms < least.Milliseconds() || *ms > most.Milliseconds() {
+	if int64(*ms) < least.Milliseconds() || int64(*ms) > most.Milliseconds() {
 		return 0, invalid("%s is %d, and must be from %d to %d milliseconds", field, *ms, least.Milliseconds(), most.Milliseconds())
 	}
 	return time.Duration(*ms) * time.Millisecond, nil
