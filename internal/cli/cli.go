@@ -163,10 +163,7 @@ func version() string {
 
 // report prints an error. It may repeat an argument, and so a misplaced URI.
 func (a *app) report(err error) {
-	text := connect.Redact(strings.TrimSpace(err.Error()))
-	if connect.Unauthorized(err) {
-		text += "; put a user with the readWrite role on this database in the URI"
-	}
+	text := connect.Redact(connect.Explain(err))
 	_, ofFiles := errors.AsType[*crontab.Error](err)
 	switch {
 	case a.logFormat == "json":

@@ -96,6 +96,9 @@ func (p *replica) start(ctx context.Context) error {
 		return err
 	}
 	defer connect.Close(db)
+	if err := connect.Writable(ctx, db); errors.Is(err, connect.ErrNotPrimary) {
+		p.Log.Warn("nothing can run for now", "error", err)
+	}
 	r, err := p.newRunner(ctx, db)
 	if err != nil {
 		return err

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+
+	"github.com/tenure/tenure/internal/connect"
 )
 
 const (
@@ -53,7 +54,7 @@ func (h *health) reaches(ctx context.Context, db *mongo.Database) bool {
 		// Others share the answer, so a caller that hangs up must not spoil it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
 		defer cancel()
-		h.reached = db.Client().Ping(ctx, readpref.Primary()) == nil
+		h.reached = connect.Writable(ctx, db) == nil
 		h.pinged = time.Now()
 	}
 	return h.reached

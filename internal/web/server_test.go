@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tenure/tenure/internal/faultnet"
@@ -196,6 +197,19 @@ func TestHealthIsIndependentOfMongoDBAndReadinessIsNot(t *testing.T) {
 	s.Drain()
 	s.want(503, "shutting down", "/readyz")
 	s.want(200, "Schedules", "/")
+}
+
+func TestADirectConnectionToASecondaryIsNotReady(t *testing.T) {
+	t.Parallel()
+	member := mongotest.Start(t).Members()[0]
+	s := serve(t, web.Config{})
+	backend := s.attach()
+	backend.DB = mongotest.Connect(t, "mongodb://"+member.Addr()+"/shop?directConnection=true")
+	s.Attach(backend)
+	if _, err := member.Command(t.Context(), bson.D{{Key: "replSetStepDown", Value: 600}, {Key: "force", Value: true}}); err != nil {
+		t.Fatal(err)
+	}
+	s.want(503, "primary cannot be reached", "/readyz")
 }
 
 func TestServeReturnsOnlyWhenSocketsHaveLeftTheQueue(t *testing.T) {
