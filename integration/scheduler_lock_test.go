@@ -86,12 +86,14 @@ func TestASignalReachesTheCommandOrEndsTheWait(t *testing.T) {
 	c := newCluster(t, "")
 	holder := c.lock("trap 'echo usr1 >>got' USR1; trap 'echo term >>got; exit 7' TERM; "+holdUntilFinish, "--ttl", "1h")
 	c.awaitLines("held", 1)
-	waiter := c.lock("echo >>held", "--ttl", "1h")
-	c.awaitWaiters(1)
-	waiter.signal(syscall.SIGTERM)
-	waiter.wantExit(143)
-	if left := ask[lockList](c, "locks").Locks[0].Waiters; len(left) > 0 {
-		t.Errorf("the waiter left its claim: %v", left)
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGQUIT} {
+		waiter := c.lock("echo >>held", "--ttl", "1h")
+		c.awaitWaiters(1)
+		waiter.signal(sig)
+		waiter.wantExit(128 + int(sig))
+		if left := ask[lockList](c, "locks").Locks[0].Waiters; len(left) > 0 {
+			t.Errorf("after %v the waiter left its claim: %v", sig, left)
+		}
 	}
 
 	holder.signal(syscall.SIGUSR1)

@@ -168,7 +168,7 @@ func (c *lockCall) run(ctx context.Context, db *mongo.Database, opts []mongolock
 // queue, which others would otherwise wait behind until it lapses.
 func (c *lockCall) acquire(ctx context.Context, locks *mongolock.Client, opts []mongolock.Option) (*mongolock.Lease, error) {
 	signals := make(chan os.Signal, 1)
-	for _, sig := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP} {
+	for _, sig := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT} {
 		if !signal.Ignored(sig) {
 			signal.Notify(signals, sig)
 		}

@@ -120,11 +120,12 @@ func (a *app) locksCommand() *cobra.Command {
 		Args: takes(0, 1),
 	}, func(ctx context.Context, locks *mongolock.Client, args []string) error {
 		prefix := strings.Join(args, "")
-		held, err := heldLocks(ctx, locks, prefix)
+		// Deadlocks come first: they last, so the list then has every claim that they name.
+		deadlocks, err := locks.Deadlocks(ctx)
 		if err != nil {
 			return err
 		}
-		deadlocks, err := locks.Deadlocks(ctx)
+		held, err := heldLocks(ctx, locks, prefix)
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"slices"
@@ -180,8 +182,11 @@ func secret(value, file, flag string) (string, error) {
 		return strings.TrimSpace(value), nil
 	}
 	data, err := os.ReadFile(file)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failed.Err // What was given as the path may be the secret itself.
+	}
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", flag, err)
+		return "", fmt.Errorf("%s: cannot read the file: %w; give the path of a file that holds the secret", flag, err)
 	}
 	if value = strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")); value == "" {
 		return "", fmt.Errorf("%s: %s is empty", flag, file)
