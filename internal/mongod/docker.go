@@ -16,6 +16,7 @@ type Container struct {
 	Image   string
 	Program string // replaces the image's entrypoint
 	Args    []string
+	Env     []string // each "NAME=value"
 	Ports   []int    // to publish on 127.0.0.1 under the same numbers
 	Network string   // the network mode, or "" for the default
 	Binds   []string // volumes and files, each "source:target"
@@ -40,6 +41,9 @@ func dockerRun(ctx context.Context, c Container) error {
 	args := []string{"create", "--name", c.Name, "--entrypoint", c.Program}
 	for _, port := range c.Ports {
 		args = append(args, "--publish", fmt.Sprintf("127.0.0.1:%d:%[1]d", port))
+	}
+	for _, pair := range c.Env {
+		args = append(args, "--env", pair)
 	}
 	if c.Network != "" {
 		args = append(args, "--network", c.Network)
@@ -71,6 +75,7 @@ func (s *Server) removeContainerCommands() [][]string {
 }
 
 func (s *Server) startContainer(ctx context.Context, c Container) error {
+	c.Env = []string{glibcTunables}
 	err := s.config.startContainer(ctx, c)
 	if err != nil && (strings.Contains(err.Error(), "already allocated") || strings.Contains(err.Error(), "already in use")) {
 		return fmt.Errorf("%w: %w", errPortTaken, err)

@@ -27,17 +27,21 @@ type Source struct {
 	Image string // for Docker
 }
 
-// Find returns the source that [Start] would use with the same options, and
-// installs MongoDB if there is no other.
+// String returns the path or the image.
+func (s Source) String() string { return s.Path + s.Image }
+
+// Find returns the source that [Start] would try first with the same options,
+// and installs MongoDB if there is no other.
 func Find(ctx context.Context, opts ...Option) (Source, error) {
 	c, err := newConfig(opts)
 	if err != nil {
 		return Source{}, err
 	}
-	return find(ctx, c)
+	return firstWorking(ctx, c, func(source Source) (Source, error) { return source, nil })
 }
 
-func find(ctx context.Context, c *config) (Source, error) {
+// firstWorking gives use each source that there is, in order, until it succeeds.
+func firstWorking[T any](ctx context.Context, c *config, use func(Source) (T, error)) (none T, _ error) {
 	series := cmp.Or(c.version, defaultSeries)
 	path := func() (Source, error) { return onPath(ctx, c) }
 	cache := func() (Source, error) { return inCache(series) }
@@ -55,21 +59,33 @@ func find(ctx context.Context, c *config) (Source, error) {
 	case "conda":
 		sources = append(sources, cache, conda)
 	default:
-		return Source{}, fmt.Errorf("%s is %q: set it to path, docker or conda, or unset it", SourceEnv, forced)
+		return none, fmt.Errorf("%s is %q: set it to path, docker or conda, or unset it", SourceEnv, forced)
 	}
 
 	var reasons error
-	for _, try := range sources {
-		source, err := try()
+	tried := map[Source]bool{} // An install finds what the cache has.
+	for _, find := range sources {
+		source, err := find()
+		if err == nil && tried[source] {
+			continue
+		}
 		if err == nil {
-			return source, nil
+			tried[source] = true
+			var result T
+			if result, err = use(source); err == nil || errors.As(err, &setupError{}) {
+				return result, err
+			}
+			err = fmt.Errorf("%s does not start: %w", source, err)
+			if ctx.Err() == nil {
+				c.logger.Warn("looking for another MongoDB", "error", err)
+			}
 		}
 		if ctx.Err() != nil {
-			return Source{}, context.Cause(ctx)
+			return none, context.Cause(ctx)
 		}
 		reasons = errors.Join(reasons, fmt.Errorf("  %w", err))
 	}
-	return Source{}, fmt.Errorf("found no MongoDB to run:\n%w\n"+
+	return none, fmt.Errorf("found no MongoDB to run:\n%w\n"+
 		"put mongod on PATH (https://www.mongodb.com/try/download/community), start Docker, "+
 		"or install micromamba (https://mamba.readthedocs.io)", reasons)
 }

@@ -126,6 +126,57 @@ func TestSourcesAreTriedInOrder(t *testing.T) {
 	}
 }
 
+// listener stands in for a mongod 8 on a new kernel, as far as a standalone server's start goes.
+const listener = `
+[ "$1" = --version ] && { echo db version v8.0.28; exit; }
+[ "$GLIBC_TUNABLES" = glibc.pthread.rseq=0 ] && { echo MongoDB cannot start; exit 1; }
+echo '"Waiting for connections"'
+exec sleep 600
+`
+
+// imageEngine stands in for Docker with the official image, whose variable a container may override.
+const imageEngine = `
+case $1 in
+create) echo "$*" >"$HOME/container" ;;
+kill) read -r pid <"$HOME/pid"; kill "$pid" ;;
+logs)
+	echo $$ >"$HOME/pid"
+	read -r created <"$HOME/container"
+	GLIBC_TUNABLES=glibc.pthread.rseq=0
+	case $created in *"--env GLIBC_TUNABLES=glibc.pthread.rseq=1 "*) GLIBC_TUNABLES= ;; esac
+	` + listener + `;;
+esac
+`
+
+func TestTheFirstSourceThatStartsIsUsed(t *testing.T) {
+	t.Parallel()
+	const (
+		broken  = `[ "$1" = --version ] && { echo db version v8.0.28; exit; }; echo illegal instruction; exit 132`
+		noImage = `[ "$1" = version ] || { echo no such image; exit 1; }`
+	)
+	for name, tc := range map[string]struct {
+		programs map[string]string
+		want     []string // with ~ for the home folder
+	}{
+		"the official image":           {map[string]string{"docker": imageEngine}, []string{"the server is up"}},
+		"a shell with the same tuning": {map[string]string{"mongod": listener}, []string{"the server is up"}},
+		"the second":                   {map[string]string{"mongod": broken, "docker": imageEngine}, []string{"~/mongod does not start", "illegal instruction", "the server is up"}},
+		"none": {map[string]string{"mongod": broken, "docker": noImage}, []string{
+			"found no MongoDB to run", "  ~/mongod does not start", "\nillegal instruction", "  mongo:8.0 does not start", "no such image", "none of micromamba",
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m, dir := newMachine(t, tc.programs), t.TempDir()
+			output := startChild(t, "start", dir, append(m.env, "GLIBC_TUNABLES=glibc.pthread.rseq=0")).output(t)
+			wantText(t, strings.ReplaceAll(output, m.home, "~"), tc.want...)
+			if left := folders(t, dir); len(left) > 0 {
+				t.Errorf("Start left %v", left)
+			}
+		})
+	}
+}
+
 func TestParallelInstallsRunOneInstaller(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, map[string]string{"micromamba": installer})

@@ -28,6 +28,8 @@ func TestMain(m *testing.M) {
 		mongotest.Main(m)
 	case "find":
 		err = playFinder(os.Args[1])
+	case "start":
+		err = playStarter(os.Args[1])
 	case "parent":
 		err = playParent(os.Args[1])
 	}
@@ -42,9 +44,20 @@ func playFinder(version string) error {
 	logger := slog.New(slog.NewTextHandler(os.Stdout, nil))
 	source, err := mongod.Find(context.Background(), mongod.WithLogger(logger), mongod.WithVersion(version))
 	if err == nil {
-		fmt.Println("found", source.Path+source.Image)
+		fmt.Println("found", source)
 	}
 	return err
+}
+
+// playStarter starts a server in dir, says so, and stops it.
+func playStarter(dir string) error {
+	logger := slog.New(slog.NewTextHandler(os.Stdout, nil))
+	server, err := mongod.Start(context.Background(), mongod.WithLogger(logger), mongod.Standalone(), mongod.WithDir(dir))
+	if err != nil {
+		return err
+	}
+	fmt.Println("the server is up")
+	return server.Stop()
 }
 
 // playParent starts a server in dir and prints its address. After a Ctrl-C it

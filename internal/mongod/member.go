@@ -21,6 +21,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
+// glibcTunables is glibc's default. The official image sets the opposite, as MongoDB's manual
+// advises for speed, and with that MongoDB 8 refuses to start on Linux 6.19 and later.
+const glibcTunables = "GLIBC_TUNABLES=glibc.pthread.rseq=1"
+
 // A Member is one process of a [Server]. Its methods are safe for concurrent use.
 type Member struct {
 	server  *Server
@@ -151,7 +155,9 @@ func (m *Member) localCommand(args []string) (*exec.Cmd, error) {
 	if runtime.GOOS != "windows" {
 		args = append(args, "--nounixsocket")
 	}
-	return exec.Command(beside(s.source.Path, m.program), args...), nil
+	cmd := exec.Command(beside(s.source.Path, m.program), args...)
+	cmd.Env = append(cmd.Environ(), glibcTunables)
+	return cmd, nil
 }
 
 // launch replaces the member's process with a new one, and waits until it listens.

@@ -1,7 +1,7 @@
 // Package mongod runs a real, throw-away MongoDB on loopback, for development
 // and for tests. Its data is deleted when it stops.
 //
-// MongoDB comes from the first of these that works:
+// MongoDB comes from the first of these that is there and starts:
 //
 //  1. mongod 6.0 or later on PATH;
 //  2. an earlier install in the folder "tenure" of the user's cache;
@@ -30,6 +30,11 @@ import (
 
 var errPortTaken = errors.New("the port is taken")
 
+// A setupError is a failure on this machine that no other source would be spared.
+type setupError struct{ error }
+
+func (e setupError) Unwrap() error { return e.error }
+
 // A Server is a running standalone server, replica set or sharded cluster.
 type Server struct {
 	config   *config
@@ -50,29 +55,25 @@ type Server struct {
 // port, and returns when it takes writes. The context bounds only the start:
 // the server runs until [Server.Stop].
 func Start(ctx context.Context, opts ...Option) (*Server, error) {
-	s, err := start(ctx, opts)
+	var s *Server
+	c, err := newConfig(opts)
+	if err == nil {
+		s, err = firstWorking(ctx, c, func(source Source) (*Server, error) { return start(ctx, c, source) })
+	}
 	if err != nil {
 		return nil, fmt.Errorf("start a local MongoDB: %w", err)
 	}
 	return s, nil
 }
 
-func start(ctx context.Context, opts []Option) (*Server, error) {
-	c, err := newConfig(opts)
-	if err != nil {
-		return nil, err
-	}
-	source, err := find(ctx, c)
-	if err != nil {
-		return nil, err
-	}
+func start(ctx context.Context, c *config, source Source) (*Server, error) {
 	if source.Image != "" && docker(ctx, "image", "inspect", source.Image) != nil {
 		c.logger.Info("pulling MongoDB with Docker; this happens once", "image", source.Image)
 	}
 	for attempt := 1; ; attempt++ {
 		s := &Server{config: c, source: source, password: rand.Text()}
 		if err := s.prepare(); err != nil {
-			return nil, err
+			return nil, setupError{err}
 		}
 		err := s.boot(ctx)
 		if err == nil {
