@@ -7,7 +7,10 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,6 +76,36 @@ func TestDevsMongoDBDiesWithAKilledScheduler(t *testing.T) {
 	}
 	p.signal(syscall.SIGKILL)
 	mongotest.Eventually(t, "MongoDB to end", func() bool { return !listening(addr) })
+}
+
+func TestDevKeepsAStalledMongoDBForTheOthersAndSaysSo(t *testing.T) {
+	c, first, addr := dev(t, "", "--connect-timeout", "3s")
+	second := c.replica("b", "--uri", "mongodb://"+addr)
+	mongotest.Eventually(t, "both replicas", func() bool {
+		return len(ask[struct{ Nodes []struct{} }](c, "status", "--uri", "mongodb://"+addr).Nodes) == 2
+	})
+	first.signal(syscall.SIGINT)
+	first.await("MongoDB stays up")
+
+	signalMongod := func(sig syscall.Signal) {
+		for _, child := range childrenOf(first.pid()) {
+			args, _ := os.ReadFile("/proc/" + child + "/cmdline")
+			words := strings.Split(strings.TrimSuffix(string(args), "\x00"), "\x00")
+			switch pid, _ := strconv.Atoi(child); filepath.Base(words[0]) {
+			case "mongod":
+				_ = syscall.Kill(pid, sig)
+			case "docker": // It follows the log of the container that its last argument names.
+				_ = exec.Command("docker", "kill", "--signal", strconv.Itoa(int(sig)), words[len(words)-1]).Run()
+			}
+		}
+	}
+	signalMongod(syscall.SIGSTOP)
+	first.await("MongoDB does not answer")
+	signalMongod(syscall.SIGCONT)
+	second.signal(syscall.SIGINT)
+	second.wantExit(0)
+	first.await("no replica is left")
+	first.wantExit(0)
 }
 
 func TestCtrlCOnDevShowsAFailover(t *testing.T) {

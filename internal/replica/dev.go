@@ -38,15 +38,32 @@ func (p *replica) hostOthers(r *runner.Runner) {
 		return
 	}
 	ctx := p.signals.halting
-	for said := false; ; said = true {
+	const (
+		hosting = "MongoDB stays up for the other replicas; press Ctrl-C again to stop it"
+		stalled = "MongoDB does not answer, and is kept in case other replicas use it; press Ctrl-C again to stop it"
+	)
+	var last string // what was said
+	for {
 		asking, cancel := context.WithTimeout(ctx, p.ConnectTimeout)
 		nodes, err := r.Nodes(asking)
 		cancel()
-		if err != nil || len(nodes) == 0 {
+		switch {
+		case ctx.Err() != nil:
 			return
-		}
-		if !said {
-			p.Log.Info("MongoDB stays up for the other replicas; press Ctrl-C again to stop it", "replicas", len(nodes))
+		case err != nil:
+			// The others ride out a stall, but would lose their data with this process.
+			if last != stalled {
+				p.Log.Warn(stalled, "error", err)
+			}
+			last = stalled
+		case len(nodes) == 0:
+			if last != "" {
+				p.Log.Info("no replica is left, so MongoDB stops")
+			}
+			return
+		case last != hosting:
+			p.Log.Info(hosting, "replicas", len(nodes))
+			last = hosting
 		}
 		select {
 		case <-ctx.Done():
