@@ -78,7 +78,7 @@ func (s Suite) Run() int {
 	code := s.m.Run()
 	err := stopShared()
 	if code == 0 {
-		err = errors.Join(err, findLeaks(append(containerGoroutines(), s.ignore...)))
+		err = errors.Join(err, findLeaks(s.ignore))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mongotest:", err)
