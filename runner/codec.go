@@ -2,26 +2,20 @@ package runner
 
 import (
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/tenure/tenure/runner/internal/failure"
 )
 
-// Limits, in bytes but for maxSteps. Together with the store's they keep a run below the 16 MiB of
-// a MongoDB document.
+// Limits, in bytes. Together with the store's they keep a run below the 16 MiB of a MongoDB document.
 const (
-	maxName      = 128
-	maxID        = 256
-	maxChildID   = 1024
-	maxValue     = 256 << 10
-	maxProgress  = 64 << 10
-	maxMessage   = 4 << 10
-	maxStack     = 8 << 10
-	maxStepBytes = 4 << 20
-	maxSteps     = 2000
+	maxName     = failure.MaxName
+	maxID       = 256
+	maxValue    = 256 << 10
+	maxProgress = 64 << 10
 )
 
 // encode gives v as JSON. It refuses now what could not be read back later.
@@ -30,20 +24,20 @@ func encode[T any](what string, v T, limit int) (string, error) {
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(v); err != nil {
-		return "", invalid("%s cannot be stored as JSON: %v", what, err)
+		return "", failure.Invalid("%s cannot be stored as JSON: %v", what, err)
 	}
 	text := strings.TrimSuffix(out.String(), "\n")
 	if len(text) > limit {
-		return "", tooLarge("%s is %d bytes of JSON, and the limit is %d; store it elsewhere and pass a reference", what, len(text), limit)
+		return "", failure.TooLarge("%s is %d bytes of JSON, and the limit is %d; store it elsewhere and pass a reference", what, len(text), limit)
 	}
 	if !utf8.ValidString(text) {
-		return "", invalid("%s cannot be stored as JSON: it is not UTF-8", what)
+		return "", failure.Invalid("%s cannot be stored as JSON: it is not UTF-8", what)
 	}
 	if _, err := decode[T](what, text); err != nil {
 		return "", err
 	}
 	if text == "{}" && allHidden(reflect.ValueOf(v)) {
-		return "", invalid("%s cannot be stored as JSON: %T has no exported field, so it would come back empty", what, v)
+		return "", failure.Invalid("%s cannot be stored as JSON: %T has no exported field, so it would come back empty", what, v)
 	}
 	return text, nil
 }
@@ -61,7 +55,7 @@ func decode[T any](what, text string) (T, error) {
 	var v T
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
 		var none T
-		return none, invalid("%s does not decode from JSON as %v: %v", what, reflect.TypeFor[T](), err)
+		return none, failure.Invalid("%s does not decode from JSON as %v: %v", what, reflect.TypeFor[T](), err)
 	}
 	return v, nil
 }
@@ -80,24 +74,4 @@ func sameJSON(a, b string) bool {
 		return tree
 	}
 	return reflect.DeepEqual(parse(a), parse(b))
-}
-
-func checkName(what, name string, limit int) error {
-	switch {
-	case name == "":
-		return fmt.Errorf("the %s is empty", what)
-	case len(name) > limit:
-		return fmt.Errorf("the %s is %d bytes, and the limit is %d", what, len(name), limit)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		return fmt.Errorf("the %s %q must be UTF-8 without control characters", what, name)
-	}
-	return nil
-}
-
-// clip makes text valid UTF-8 of about limit bytes at most, and marks a cut.
-func clip(text string, limit int) string {
-	if len(text) > limit {
-		return strings.ToValidUTF8(text[:limit], "?") + "…"
-	}
-	return strings.ToValidUTF8(text, "?")
 }

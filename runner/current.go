@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -21,20 +23,22 @@ type Attempt struct {
 	// schedule that ended or was lost before this one began.
 	Token int64
 
-	attempt *attempt
+	lease *lease.Lease
 }
 
 // Current returns the attempt that ctx belongs to, and false outside a run.
 func Current(ctx context.Context) (Attempt, bool) {
-	p, err := passOf(ctx)
+	p, err := replay.From(ctx)
 	if err != nil {
 		return Attempt{}, false
 	}
-	a, run := p.a, p.a.run
-	current := Attempt{RunID: run.ID, Job: run.Job, Node: run.Node, Number: attemptNumber(run), Token: a.token, attempt: a}
-	if run.Origin != nil {
-		current.Schedule, current.Tick = run.Origin.Schedule, run.Origin.Tick
-	}
+	current := Attempt{Token: p.Lease().Token, lease: p.Lease()}
+	p.View(func(run *store.Run) {
+		current.RunID, current.Job, current.Node, current.Number = run.ID, run.Job, run.Node, run.AttemptNumber()
+		if run.Origin != nil {
+			current.Schedule, current.Tick = run.Origin.Schedule, run.Origin.Tick
+		}
+	})
 	return current, true
 }
 
@@ -42,17 +46,17 @@ func Current(ctx context.Context) (Attempt, bool) {
 // leadership if the run needs it. It moves on with every renewal, and is past once a lease is lost.
 // It is for work that the job's context cannot stop, such as another process.
 func (at Attempt) ValidUntil() time.Time {
-	if at.attempt == nil {
+	if at.lease == nil {
 		return time.Time{}
 	}
-	return at.attempt.validUntil()
+	return at.lease.ValidUntil()
 }
 
 // Heartbeat stores progress, of up to 64 KiB, for [LastProgress] and the run's history, and restarts
 // the heartbeat timeout. Each call is one write. It still works after the attempt's context has
 // ended, so that a job can say how far it got, and returns [ErrHalted] once the attempt is settled.
 func Heartbeat[T any](ctx context.Context, progress T) error {
-	p, err := passOf(ctx)
+	p, err := replay.From(ctx)
 	if err != nil {
 		return fmt.Errorf("heartbeat: %w", err)
 	}
@@ -60,21 +64,8 @@ func Heartbeat[T any](ctx context.Context, progress T) error {
 	if err != nil {
 		return fmt.Errorf("heartbeat: %w", err)
 	}
-	a := p.a
-	a.beats.Lock()
-	defer a.beats.Unlock()
-	next := store.Progress{Value: value, Seq: 1, Claims: a.hold.Claims}
-	a.mu.Lock()
-	a.alive()
-	if a.run.Progress != nil {
-		next.Seq += a.run.Progress.Seq
-	}
-	// The history gets it even if this write is still waiting for MongoDB when the attempt is settled.
-	a.run.Progress = &next
-	a.mu.Unlock()
-	if !a.write(func(ctx context.Context) (bool, error) { return a.r.runs.SaveProgress(ctx, a.hold, next) }) {
-		a.lose()
-		return p.haltError()
+	if !p.Heartbeat(value) {
+		return p.Halted()
 	}
 	return nil
 }
@@ -83,13 +74,12 @@ func Heartbeat[T any](ctx context.Context, progress T) error {
 // the zero value if it has given nothing.
 func LastProgress[T any](ctx context.Context) (T, error) {
 	var none T
-	p, err := passOf(ctx)
+	p, err := replay.From(ctx)
 	if err != nil {
 		return none, fmt.Errorf("last progress: %w", err)
 	}
-	p.a.mu.Lock()
-	progress := p.a.run.Progress
-	p.a.mu.Unlock()
+	var progress *store.Progress
+	p.View(func(run *store.Run) { progress = run.Progress })
 	if progress == nil {
 		return none, nil
 	}

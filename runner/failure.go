@@ -2,9 +2,12 @@ package runner
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/lifecycle"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -15,7 +18,7 @@ var (
 	// ErrIDConflict means that a run has the id already, with another job or input.
 	ErrIDConflict = errors.New("the id belongs to a run with another job or input")
 	// ErrEnded means that a run cannot be signalled or cancelled, because it has ended.
-	ErrEnded = errors.New("the run has ended")
+	ErrEnded = lifecycle.ErrEnded
 	// ErrOverlap means that a schedule forbids overlap, and one of its runs is unfinished.
 	ErrOverlap = store.ErrOverlap
 	// ErrInvalid means that a call was refused, and changed nothing: an argument or an option is out
@@ -24,7 +27,7 @@ var (
 	// ErrHalted is what steps return once their attempt is over: the run has parked, or was
 	// cancelled, timed out or moved to another node. It is not a failure of the step, so do not act
 	// on it: return it. The runner knows the reason, whatever the job returns.
-	ErrHalted = errors.New("the attempt has halted")
+	ErrHalted = failure.ErrHalted
 )
 
 // The codes of the failures that the runner makes. [WithCode] adds a job's own.
@@ -82,7 +85,7 @@ func Code(err error) string {
 	if c, ok := errors.AsType[coder](err); ok {
 		return cmp.Or(c.errorCode(), CodeError)
 	}
-	return CodeError
+	return failure.Of(err).Code
 }
 
 type coder interface {
@@ -98,47 +101,53 @@ func (e permanentError) Unwrap() error { return e.error }
 
 type codedError struct {
 	error
-	code, stack string
+	code string
 }
 
 func (e *codedError) Unwrap() error     { return e.error }
 func (e *codedError) errorCode() string { return e.code }
 
-func coded(code, format string, args ...any) error {
-	return WithCode(fmt.Errorf(format, args...), code)
-}
-
-func invalid(format string, args ...any) error { return Permanent(coded(CodeInvalid, format, args...)) }
-
-func tooLarge(format string, args ...any) error {
-	return Permanent(coded(CodeTooLarge, format, args...))
-}
-
-// The reasons for which an attempt's context ends.
-var (
-	errParked     = fmt.Errorf("%w: the run is parked", ErrHalted)
-	errReturned   = fmt.Errorf("%w: the job has returned", ErrHalted)
-	errLost       = coded(CodeLost, "the attempt's lease lapsed: its node died, froze or could not reach MongoDB")
-	errShutdown   = coded(CodeInterrupted, "cut short by a shutdown")
-	errTermEnded  = coded(CodeInterrupted, "cut short: the node is no longer the leader")
-	errPermitLost = coded(CodeInterrupted, "cut short: the permit of the job's cluster limit was lost")
-	errCancelled  = Permanent(coded(CodeCancelled, "cancelled"))
-)
-
-func isFinal(err error) bool {
-	_, permanent := errors.AsType[permanentError](err)
-	_, stored := errors.AsType[*Failure](err)
-	return permanent || stored
-}
-
-func toFailure(err error) *store.Failure {
-	f := &store.Failure{Code: clip(cmp.Or(Code(err), CodeError), maxName), Message: clip(err.Error(), maxMessage)}
-	if inner, ok := errors.AsType[*Failure](err); ok && inner != nil {
-		f.Step, f.Stack = clip(inner.Step, maxName), clip(inner.Stack, maxStack)
-	} else if inner, ok := errors.AsType[*codedError](err); ok {
-		f.Stack = clip(inner.stack, maxStack)
+// classify puts an error of a job or a step into the runner's own form.
+func classify(err error) error {
+	if err == nil {
+		return nil
 	}
-	return f
+	_ = err.Error() // An error that is a nil pointer panics here, where that is caught.
+	e := failure.Of(err)
+	e.Code, e.Steps = cmp.Or(Code(err), CodeError), nil
+	if _, permanent := errors.AsType[permanentError](err); permanent {
+		e.Class = failure.Final
+	} else if e.Class == failure.Interruption { // Only the runner can say that.
+		e.Class = failure.Retryable
+	}
+	for i, stored := range failuresIn(err) {
+		if e.Class, e.Steps = failure.Final, append(e.Steps, stored.Step); i == 0 {
+			e.Stack = stored.Stack
+		}
+	}
+	return e
+}
+
+// classifier is classify for the errors that other interceptors return in place of a step's.
+func classifier() attempt.Interceptor {
+	return attempt.Interceptor{Step: func(ctx context.Context, _ string, next func(context.Context) error) error {
+		return classify(next(ctx))
+	}}
+}
+
+// failuresIn returns all that err wraps, outermost first.
+func failuresIn(err error) (found []*Failure) {
+	switch e := err.(type) { //nolint:errorlint // This is the walk that errors.As makes, to the end.
+	case *Failure:
+		return []*Failure{e}
+	case interface{ Unwrap() error }:
+		return failuresIn(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, inner := range e.Unwrap() {
+			found = append(found, failuresIn(inner)...)
+		}
+	}
+	return found
 }
 
 // fromFailure copies, so that callers cannot change a memo.

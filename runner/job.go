@@ -5,6 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/lifecycle"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // A Job starts, schedules and finds the runs of one named function. In and Out are stored as JSON.
@@ -13,47 +18,40 @@ type Job[In, Out any] struct {
 	name string
 }
 
-// A definition is a job's code and policies, with its types erased.
-type definition struct {
-	name string
-	call func(ctx context.Context, input string) (string, error)
-
-	retry                                        RetryPolicy
-	attemptTimeout, runTimeout, heartbeatTimeout time.Duration
-	limit                                        int
-	noResume                                     bool
-}
+type definition = attempt.Job
 
 // A JobOption configures a job in [Define].
 type JobOption func(*definition)
 
 // WithRetry sets how a job's failed attempts are retried. Its steps have policies of their own.
-func WithRetry(policy RetryPolicy) JobOption { return func(d *definition) { d.retry = policy } }
+func WithRetry(policy RetryPolicy) JobOption {
+	return func(d *definition) { d.Backoff = lifecycle.Backoff(policy) }
+}
 
 // WithAttemptTimeout fails an attempt that executes for longer than d at a stretch, with
 // [CodeTimeout]. Time spent parked does not count. There is no limit by default.
 func WithAttemptTimeout(d time.Duration) JobOption {
-	return func(def *definition) { def.attemptTimeout = d }
+	return func(def *definition) { def.AttemptTimeout = d }
 }
 
 // WithRunTimeout fails a run for good, with [CodeRunTimeout], when d has passed since its first
 // attempt began. Sleeps and retries count; compensations do not. There is no limit by default.
-func WithRunTimeout(d time.Duration) JobOption { return func(def *definition) { def.runTimeout = d } }
+func WithRunTimeout(d time.Duration) JobOption { return func(def *definition) { def.RunTimeout = d } }
 
 // WithHeartbeatTimeout fails an attempt, with [CodeHeartbeatTimeout], that goes for d without
 // calling [Heartbeat] or finishing a step. There is no limit by default.
 func WithHeartbeatTimeout(d time.Duration) JobOption {
-	return func(def *definition) { def.heartbeatTimeout = d }
+	return func(def *definition) { def.HeartbeatTimeout = d }
 }
 
 // WithClusterLimit lets at most n attempts of the job execute at once, on all nodes together.
 // Parked runs do not count. While nodes disagree on n, the smaller governs. 0 is no limit.
-func WithClusterLimit(n int) JobOption { return func(d *definition) { d.limit = n } }
+func WithClusterLimit(n int) JobOption { return func(d *definition) { d.ClusterLimit = n } }
 
 // WithoutResume is for a job that is not safe to begin again. An attempt that is cut short by a
 // shutdown or by the end of the leader's term then counts as failed, with [CodeInterrupted].
 // Otherwise it resumes elsewhere and spends no attempt.
-func WithoutResume() JobOption { return func(d *definition) { d.noResume = true } }
+func WithoutResume() JobOption { return func(d *definition) { d.NoResume = true } }
 
 // maxClusterLimit leaves room in the semaphore's queue for a waiter from each node.
 const maxClusterLimit = 500
@@ -65,23 +63,21 @@ const maxClusterLimit = 500
 // A failed attempt is retried by the job's [RetryPolicy], unless its error is [Permanent] or wraps
 // a [*Failure], such as the final failure of a step.
 func Define[In, Out any](r *Runner, name string, fn func(ctx context.Context, in In) (Out, error), opts ...JobOption) (*Job[In, Out], error) {
-	def := &definition{name: name, call: func(ctx context.Context, input string) (string, error) {
+	def := &definition{Name: name, Call: func(ctx context.Context, input string) (string, error) {
 		in, err := decode[In]("the input", input)
 		if err != nil {
 			return "", err
 		}
 		out, err := fn(ctx, in)
 		if err != nil {
-			return "", err
+			return "", classify(err)
 		}
 		return encode("the result", out, maxValue)
 	}}
-	for _, opt := range opts {
-		opt(def)
-	}
-	err := def.check()
+	apply(def, opts)
+	err := checkJob(def)
 	if fn == nil {
-		err = errors.New("its function is nil")
+		err = store.Invalid("its function is nil")
 	}
 	if err == nil {
 		err = r.addJob(def)
@@ -92,14 +88,14 @@ func Define[In, Out any](r *Runner, name string, fn func(ctx context.Context, in
 	return Remote[In, Out](r, name), nil
 }
 
-func (d *definition) check() error {
-	if min(d.attemptTimeout, d.runTimeout, d.heartbeatTimeout) < 0 {
-		return errors.New("a timeout must not be negative")
+func checkJob(d *definition) error {
+	if min(d.AttemptTimeout, d.RunTimeout, d.HeartbeatTimeout) < 0 {
+		return store.Invalid("a timeout must not be negative")
 	}
-	if d.limit < 0 || d.limit > maxClusterLimit {
-		return fmt.Errorf("cluster limit %d must be between 0 and %d", d.limit, maxClusterLimit)
+	if d.ClusterLimit < 0 || d.ClusterLimit > maxClusterLimit {
+		return store.Invalid("cluster limit %d must be between 0 and %d", d.ClusterLimit, maxClusterLimit)
 	}
-	return errors.Join(checkName("job name", d.name, maxName), d.retry.check())
+	return errors.Join(failure.CheckName("job name", d.Name, maxName), d.Backoff.Check())
 }
 
 // Remote names a job that other nodes have defined, to start and query it without having its code.

@@ -23,15 +23,15 @@ func TestDocumentsThatCannotBeReadHoldUpNoOthers(t *testing.T) {
 	t.Parallel()
 	damage := map[string]func(t *testing.T, db *mongo.Database){
 		"a declared schedule of a newer format": func(t *testing.T, db *mongo.Database) {
-			must(schedulesOf(db).InsertOne(t.Context(), bson.M{"_id": "bad", "v": 2, "spec": bson.M{"stored": false}}))(t)
+			must(schedulesOf(db).InsertOne(t.Context(), bson.M{"_id": "bad", "v": 3, "spec": bson.M{"stored": false}}))(t)
 		},
 		"a run of a newer format in a schedule's slot": func(t *testing.T, db *mongo.Database) {
-			must(runsOf(db).InsertOne(t.Context(), bson.M{"_id": "bad@then", "group": "bad", "v": 2, "slot": true}))(t)
+			must(runsOf(db).InsertOne(t.Context(), bson.M{"_id": "bad@then", "group": "bad", "v": 3, "slot": true}))(t)
 		},
 		"runs of a newer format with the ids of ticks": func(t *testing.T, db *mongo.Database) {
 			runs := make([]bson.M, 300)
 			for i := range runs {
-				runs[i] = bson.M{"_id": "bad@" + time.Now().Add(time.Duration(i)*time.Second).UTC().Format(time.RFC3339), "group": "bad", "v": 2}
+				runs[i] = bson.M{"_id": "bad@" + time.Now().Add(time.Duration(i)*time.Second).UTC().Format(time.RFC3339), "group": "bad", "v": 3}
 			}
 			must(runsOf(db).InsertMany(t.Context(), runs))(t)
 		},

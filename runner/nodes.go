@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/tenure/tenure/leader"
-	"github.com/tenure/tenure/runner/internal/schedule"
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -38,7 +37,7 @@ func (r *Runner) Nodes(ctx context.Context) ([]NodeInfo, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
 	}
-	election, err := leader.New(r.locks, electionName)
+	election, err := leader.New(r.locks, node.Election)
 	if err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
 	}
@@ -58,38 +57,4 @@ func (r *Runner) Nodes(ctx context.Context) ([]NodeInfo, error) {
 		}
 	}
 	return infos, nil
-}
-
-// ready comes first in every call that needs MongoDB itself.
-func (r *Runner) ready(ctx context.Context) error {
-	if r.db == nil {
-		return errSimulated
-	}
-	return r.clock.Refresh(ctx)
-}
-
-func jobNames(jobs map[string]*definition) []string { return slices.Sorted(maps.Keys(jobs)) }
-
-// announce keeps this node's clock and notice fresh, and warns of its schedules that do not fire.
-func (w *worker) announce() {
-	audit := schedule.NewAuditor(w.scheduleConfig(), w.config.TTL)
-	for w.announcing.Wait(w.writes, w.clock, w.pollInterval()) {
-		ctx, cancel := context.WithTimeout(w.writes, w.writeTimeout())
-		err := w.db.Clock.Sync(ctx)
-		if err == nil {
-			now := w.clock.Now()
-			err = w.db.PutNode(ctx, store.Node{
-				ID: w.id, Name: w.config.Node, Jobs: jobNames(w.registry.current.Load().jobs),
-				Running: w.running(), Draining: w.taking.Err() != nil,
-				StartedAt: w.startedAt, SeenAt: now, ExpiresAt: now.Add(w.config.TTL),
-			})
-		}
-		if err == nil && !w.IsLeader() && w.taking.Err() == nil {
-			err = audit.Check(ctx)
-		}
-		cancel()
-		if w.writes.Err() == nil {
-			w.report("reach MongoDB", err)
-		}
-	}
 }

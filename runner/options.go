@@ -1,8 +1,6 @@
 package runner
 
 import (
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"regexp"
@@ -10,11 +8,11 @@ import (
 
 	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/metric"
-	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/trace"
-	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/setup"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // An Option configures a [Runner].
@@ -70,38 +68,39 @@ const (
 
 var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,48}$`)
 
+// apply skips nil options, so that a caller can leave one out by a condition.
+func apply[C any, O ~func(*C)](config *C, opts []O) {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(config)
+		}
+	}
+}
+
 func configure(opts []Option) (setup.Config, error) {
 	host, _ := os.Hostname() // The suffix alone makes a usable name.
 	c := setup.Config{
-		Namespace: "default", Node: clip(host, 64) + "-" + uuid.NewString()[:4],
+		Namespace: "default", Node: failure.Clip(host, 64) + "-" + uuid.NewString()[:4],
 		TTL: 30 * time.Second, Grace: 25 * time.Second, StopTimeout: 5 * time.Second,
 		Retention: 7 * 24 * time.Hour, Concurrency: 100,
 	}
-	for _, opt := range opts {
-		opt(&c)
-	}
+	apply(&c, opts)
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
-	if c.Meters == nil {
-		c.Meters = metricnoop.NewMeterProvider()
-	}
-	if c.Tracers == nil {
-		c.Tracers = tracenoop.NewTracerProvider()
-	}
 	switch {
 	case !namespacePattern.MatchString(c.Namespace):
-		return c, fmt.Errorf(`namespace %.60q must be 1 to 48 letters, digits, "-" and "_"`, c.Namespace)
+		return c, store.Invalid(`namespace %.60q must be 1 to 48 letters, digits, "-" and "_"`, c.Namespace)
 	case c.TTL < minTTL || c.TTL > maxTTL:
-		return c, fmt.Errorf("TTL %v must be between %v and %v", c.TTL, minTTL, maxTTL)
+		return c, store.Invalid("TTL %v must be between %v and %v", c.TTL, minTTL, maxTTL)
 	case c.Grace < 0 || c.StopTimeout < 0:
-		return c, errors.New("the grace time and the stop timeout must not be negative")
+		return c, store.Invalid("the grace time and the stop timeout must not be negative")
 	case c.Retention < minRetention:
-		return c, fmt.Errorf("retention %v must be at least %v", c.Retention, minRetention)
+		return c, store.Invalid("retention %v must be at least %v", c.Retention, minRetention)
 	case c.Concurrency < 1 || c.Concurrency > maxConcurrency:
-		return c, fmt.Errorf("concurrency %d must be between 1 and %d", c.Concurrency, maxConcurrency)
+		return c, store.Invalid("concurrency %d must be between 1 and %d", c.Concurrency, maxConcurrency)
 	}
-	return c, checkName("node name", c.Node, maxName)
+	return c, failure.CheckName("node name", c.Node, maxName)
 }
 
 // These types have no options. They let a later release add some without changing a signature.

@@ -1,29 +1,20 @@
 package runner
 
 import (
-	"errors"
-	"maps"
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// A catalog is the jobs and declared schedules of a node. A published one never changes.
-type catalog struct {
-	jobs      map[string]*definition
-	schedules schedule.Declarations
-}
-
 type registry struct {
-	current atomic.Pointer[catalog]
+	current atomic.Pointer[node.Catalog]
 
 	mu     sync.Mutex
-	staged *catalog // what Reload is building
+	staged *node.Catalog // what Reload is building
 }
-
-func (g *registry) job(name string) *definition { return g.current.Load().jobs[name] }
 
 // Reload replaces all of the runner's jobs and declared schedules by those that define adds, at one
 // instant, and also while the runner is running. If define fails, the old ones stay. Attempts that
@@ -33,9 +24,9 @@ func (r *Runner) Reload(define func() error) error {
 	g.mu.Lock()
 	if g.staged != nil {
 		g.mu.Unlock()
-		return errors.New("reload: another reload is under way")
+		return store.Invalid("reload: another reload is under way")
 	}
-	g.staged = &catalog{jobs: map[string]*definition{}, schedules: schedule.Declarations{}}
+	g.staged = node.NewCatalog()
 	g.mu.Unlock()
 
 	defined := false
@@ -53,16 +44,14 @@ func (r *Runner) Reload(define func() error) error {
 }
 
 // amend changes the catalog that Reload is building, or else a copy of the current one.
-func (r *Runner) amend(change func(*catalog) error) error {
+func (r *Runner) amend(change func(*node.Catalog) error) error {
 	g := &r.registry
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.staged != nil {
 		return change(g.staged)
 	}
-	next := &catalog{jobs: map[string]*definition{}, schedules: schedule.Declarations{}}
-	maps.Copy(next.jobs, g.current.Load().jobs)
-	maps.Copy(next.schedules, g.current.Load().schedules)
+	next := g.current.Load().Clone()
 	if err := change(next); err != nil {
 		return err
 	}
@@ -70,36 +59,36 @@ func (r *Runner) amend(change func(*catalog) error) error {
 	return nil
 }
 
-func (r *Runner) publish(c *catalog) {
+func (r *Runner) publish(c *node.Catalog) {
 	r.registry.current.Store(c)
-	if w := r.worker.Load(); w != nil {
-		w.wakeAll()
+	if n := r.node.Load(); n != nil {
+		n.CatalogChanged()
 	}
 }
 
 func (r *Runner) addJob(def *definition) error {
-	return r.amend(func(c *catalog) error {
-		if c.jobs[def.name] != nil {
-			return errors.New("it is defined already")
+	return r.amend(func(c *node.Catalog) error {
+		if c.Jobs[def.Name] != nil {
+			return store.Invalid("it is defined already")
 		}
-		c.jobs[def.name] = def
+		c.Jobs[def.Name] = def
 		return nil
 	})
 }
 
 func (r *Runner) addSchedule(name string, spec store.Spec) error {
-	return r.amend(func(c *catalog) error {
-		if _, taken := c.schedules[name]; taken {
+	return r.amend(func(c *node.Catalog) error {
+		if _, taken := c.Schedules[name]; taken {
 			return store.Invalid("it is declared already")
 		}
-		if c.jobs[spec.Job] == nil && !spec.AnyNode {
+		if c.Jobs[spec.Job] == nil && !spec.AnyNode {
 			return store.Invalid("it would run on the leader, but job %q is not defined here; define it, or add OnAnyNode", spec.Job)
 		}
-		since := r.clock.Now()
-		if old, had := r.registry.current.Load().schedules[name]; had {
+		since := r.backend.Clock.Now()
+		if old, had := r.registry.current.Load().Schedules[name]; had {
 			since = old.Since
 		}
-		c.schedules[name] = schedule.Declaration{Spec: spec, Since: since}
+		c.Schedules[name] = schedule.Declaration{Spec: spec, Since: since}
 		return nil
 	})
 }

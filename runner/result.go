@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/runner/internal/control"
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/store"
-	"github.com/tenure/tenure/runner/internal/store/mongostore"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
 
@@ -19,13 +18,7 @@ import (
 type Run[Out any] struct {
 	r       *Runner
 	job, id string
-	local   *handoff
-}
-
-// A handoff passes a result from an attempt to the caller that started it in the same process.
-type handoff struct {
-	done   chan struct{}
-	output string // set before done closes, if the run succeeded
+	local   *node.Handoff
 }
 
 // ID returns the run's id.
@@ -50,130 +43,62 @@ func (run *Run[Out]) Result(ctx context.Context) (Out, error) {
 func (run *Run[Out]) output(ctx context.Context) (string, error) {
 	if run.local != nil {
 		select {
-		case <-run.local.done:
-			if run.local.output != "" {
-				return run.local.output, nil
+		case <-run.local.Done:
+			if run.local.Output != "" {
+				return run.local.Output, nil
 			}
 		case <-ctx.Done():
 			return "", context.Cause(ctx)
 		}
 	}
-	doc, err := run.r.awaitEnd(ctx, run.job, run.id)
+	doc, err := run.r.backend.Await(ctx, run.job, run.id)
 	switch {
 	case err != nil:
 		return "", err
+	case doc.Job != run.job:
+		return "", store.Invalid("it is a run of job %q, not %q", doc.Job, run.job)
 	case doc.Failure != nil:
 		return "", fromFailure(doc.Failure)
 	}
 	return doc.Output, nil
 }
 
-func (r *Runner) awaitEnd(ctx context.Context, job, id string) (*store.Run, error) {
-	if sim := r.config.Simulation; sim != nil {
-		if err := sim.Await(ctx, id); err != nil {
-			return nil, err
-		}
-	}
-	ended, unsubscribe := r.results.subscribe(id)
+// results waits for runs that any process executes.
+type results struct {
+	runs *control.Runs
+	ends *wake.Ends
+}
+
+// await returns the run once it has ended, or at once if it is another job's.
+func (s results) await(ctx context.Context, job, id string) (*store.Run, error) {
+	ended, unsubscribe := s.ends.Subscribe(id)
 	defer unsubscribe()
 	// Most runs end within the first polls, or on this node, and are not worth a change stream.
 	const firstPause, streamAfter, longestPause = 10 * time.Millisecond, 80 * time.Millisecond, time.Second
 	var leave func()
 	for backoff := firstPause; ; backoff = min(2*backoff, longestPause) {
-		try, cancel := context.WithTimeout(ctx, r.writeTimeout())
-		doc, err := r.runs.Get(try, id)
+		try, cancel := context.WithTimeout(ctx, s.runs.TTL.Timeout())
+		doc, err := s.runs.Store.GetOutcome(try, id)
 		cancel()
 		switch {
-		case mongostore.Hopeless(err):
+		case errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrUnreadable) || driver.Hopeless(err):
 			return nil, err
-		case err == nil && doc.Job != job:
-			return nil, fmt.Errorf("it is a run of job %q, not %q", doc.Job, job)
-		case err == nil && doc.Ended():
+		case err == nil && (doc.Ended() || doc.Job != job):
 			return doc, nil
 		}
 		if backoff >= streamAfter && leave == nil {
-			leave = r.results.join(r.db)
+			leave = s.ends.Follow()
 			defer leave()
 		}
 		wait := backoff
-		if err == nil && r.results.live.Load() {
-			wait = r.pollInterval()
+		if err == nil && s.ends.Live() {
+			wait = s.runs.TTL.Poll()
 		}
 		select {
 		case <-ended:
 		case <-time.After(wait):
 		case <-ctx.Done():
 			return nil, errors.Join(context.Cause(ctx), err)
-		}
-	}
-}
-
-// results wakes the callers of Result. They share one change stream, which lives while any wants it.
-type results struct {
-	live atomic.Bool
-
-	mu      sync.Mutex
-	waiters map[string][]chan struct{}
-
-	streamMu sync.Mutex
-	users    int
-	stop     func()
-}
-
-func (s *results) subscribe(id string) (<-chan struct{}, func()) {
-	ended := make(chan struct{}, 1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiters == nil {
-		s.waiters = map[string][]chan struct{}{}
-	}
-	s.waiters[id] = append(s.waiters[id], ended)
-	return ended, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.waiters[id] = slices.DeleteFunc(s.waiters[id], func(c chan struct{}) bool { return c == ended })
-		if len(s.waiters[id]) == 0 {
-			delete(s.waiters, id)
-		}
-	}
-}
-
-func (s *results) wake(id string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, ended := range s.waiters[id] {
-		wake.Nudge(ended)
-	}
-}
-
-// setLive wakes everyone: they may have missed an event, or must now poll.
-func (s *results) setLive(live bool) {
-	s.live.Store(live)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, waiters := range s.waiters {
-		for _, ended := range waiters {
-			wake.Nudge(ended)
-		}
-	}
-}
-
-func (s *results) join(db *mongostore.Store) (leave func()) {
-	s.streamMu.Lock()
-	defer s.streamMu.Unlock()
-	if s.users++; s.users == 1 {
-		ctx, cancel := context.WithCancel(context.Background())
-		var watching sync.WaitGroup
-		watching.Go(func() {
-			db.WatchEnds(ctx, store.Listener{Live: s.setLive, Event: func(e store.Event) { s.wake(e.ID) }})
-		})
-		s.stop = func() { cancel(); watching.Wait() }
-	}
-	return func() {
-		s.streamMu.Lock()
-		defer s.streamMu.Unlock()
-		if s.users--; s.users == 0 {
-			s.stop()
 		}
 	}
 }

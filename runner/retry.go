@@ -1,10 +1,6 @@
 package runner
 
 import (
-	"cmp"
-	"fmt"
-	"math"
-	"math/rand/v2"
 	"time"
 )
 
@@ -23,23 +19,4 @@ type RetryPolicy struct {
 	// Jitter is the fraction, up to 1, that is at most taken off each delay at random. The default
 	// is 0.2, and a negative value is none.
 	Jitter float64
-}
-
-func (p RetryPolicy) check() error {
-	if p.MaxAttempts < 0 || p.FirstDelay < 0 || p.MaxDelay < 0 || !(p.Factor == 0 || p.Factor >= 1) || !(p.Jitter <= 1) {
-		return fmt.Errorf("retry policy %+v: attempts and delays must not be negative, Factor must be at least 1, and Jitter at most 1", p)
-	}
-	return nil
-}
-
-// after says whether there is another attempt after so many have failed, and how long before it.
-func (p RetryPolicy) after(failures int) (time.Duration, bool) {
-	if failures >= cmp.Or(p.MaxAttempts, 10) {
-		return 0, false
-	}
-	const longest = 100 * 365 * 24 * time.Hour // well inside a Duration, also after rounding
-	first := cmp.Or(p.FirstDelay, time.Second)
-	limit := min(cmp.Or(p.MaxDelay, max(first, time.Minute)), longest)
-	delay := min(float64(first)*math.Pow(cmp.Or(p.Factor, 2), float64(failures-1)), float64(limit))
-	return time.Duration(delay * (1 - max(cmp.Or(p.Jitter, 0.2), 0)*rand.Float64())), true
 }

@@ -35,7 +35,7 @@ const (
 	OutcomeCancelled   Outcome = "cancelled"
 	OutcomeParked      Outcome = "parked"
 	OutcomeInterrupted Outcome = "interrupted" // by a shutdown or the end of a term, and resumed elsewhere
-	OutcomeCompensated Outcome = "compensated" // the children have ended and the compensations have run
+	OutcomeCompensated Outcome = "compensated" // the compensations have run
 )
 
 // RunInfo describes a run.
@@ -112,7 +112,7 @@ type StepInfo struct {
 
 // DescribeRun returns a run with its history and steps.
 func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error) {
-	run, err := r.runs.Get(ctx, id)
+	run, err := r.backend.Store.Get(ctx, id)
 	if err != nil {
 		return RunDetails{}, fmt.Errorf("describe run %.300q: %w", id, err)
 	}
@@ -137,7 +137,7 @@ func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error)
 
 func describeRun(run *store.Run) RunInfo {
 	info := RunInfo{
-		ID: run.ID, Job: run.Job, State: State(run.State), Attempt: attemptNumber(run), Node: run.Node,
+		ID: run.ID, Job: run.Job, State: State(run.State), Attempt: run.AttemptNumber(), Node: run.Node,
 		CreatedAt: run.CreatedAt, StartedAt: run.StartedAt, EndedAt: run.EndedAt,
 		CancelRequested: run.Cancel, Failure: fromFailure(run.Failure),
 	}
@@ -149,7 +149,7 @@ func describeRun(run *store.Run) RunInfo {
 	}
 	switch run.State {
 	case store.Running:
-		info.StartedAt, info.AttemptStartedAt = startOf(run), run.ClaimedAt
+		info.StartedAt, info.AttemptStartedAt = run.FirstStart(), run.ClaimedAt
 	case store.Pending, store.Waiting:
 		info.DueAt = unlessNever(run.Due)
 	}
@@ -161,12 +161,12 @@ func describeSteps(run *store.Run) []StepInfo {
 	steps := []StepInfo{}
 	for _, key := range keys {
 		memo := run.Steps[key]
-		if memo.Kind == kindResult {
+		if memo.Kind == store.KindResult || memo.Kind == store.KindAwait {
 			continue
 		}
 		outcome := memo
 		if memo.Child != "" {
-			outcome = run.Steps[resultKey(key)]
+			outcome = run.Steps[store.ResultKey(key)]
 		}
 		info := StepInfo{
 			Name: memo.Name, Kind: memo.Kind, StartedAt: memo.StartedAt, Attempts: memo.Attempts, Child: memo.Child,

@@ -37,10 +37,10 @@ func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error
 	var runs []*store.Run
 	q, err := filter.query()
 	if err == nil {
-		err = r.ready(ctx)
+		err = r.backend.Clock.Refresh(ctx)
 	}
 	if err == nil {
-		runs, err = r.db.ListRuns(ctx, q)
+		runs, err = r.backend.Store.ListRuns(ctx, q)
 	}
 	if err != nil {
 		return RunPage{}, fmt.Errorf("list runs: %w", err)

@@ -490,18 +490,18 @@ func TestNewerFormatsAreRefusedAndLeftAlone(t *testing.T) {
 	for _, id := range []string{"newer", "damaged"} {
 		must(job.Start(t.Context(), 1, runner.WithID(id)))(t)
 	}
-	must(runsOf(db).UpdateByID(t.Context(), "newer", bson.M{"$set": bson.M{"v": 2, "input": bson.M{"new": "shape"}}}))(t)
+	must(runsOf(db).UpdateByID(t.Context(), "newer", bson.M{"$set": bson.M{"v": 3, "input": bson.M{"new": "shape"}}}))(t)
 	must(runsOf(db).UpdateByID(t.Context(), "damaged", bson.M{"$set": bson.M{"input": 5}}))(t)
 	sound := must(job.Start(t.Context(), 2))(t)
 	n.start()
 	equal(t, "a sound run", succeeds(t, sound), 4)
 
 	_, err := result(t, job.Get("newer"))
-	mentions(t, err, "format 2, and this version reads up to 1")
-	mentions(t, n.Cancel(t.Context(), "newer"), "format 2")
+	mentions(t, err, "format 3, and this version reads up to 2")
+	mentions(t, n.Cancel(t.Context(), "newer"), "format 3")
 	equal(t, "untouched", must(runsOf(db).CountDocuments(t.Context(), bson.M{"_id": "newer", "state": "pending", "version": 0}))(t), 1)
 
-	must(db.Collection("tenure_default_meta").UpdateMany(t.Context(), bson.M{}, bson.M{"$set": bson.M{"v": 2}}))(t)
+	must(db.Collection("tenure_default_meta").UpdateMany(t.Context(), bson.M{}, bson.M{"$set": bson.M{"v": 3}}))(t)
 	_, err = runner.New(t.Context(), db)
 	mentions(t, err, "upgrade this program")
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/cron"
+	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -116,7 +117,7 @@ func (j *Job[In, Out]) PutSchedule(ctx context.Context, name, expr string, in In
 func (j *Job[In, Out]) specify(name, expr string, in In, opts []ScheduleOption) (store.Spec, error) {
 	spec, err := configureSchedule(expr, opts)
 	if err == nil {
-		err = errors.Join(checkName("schedule name", name, maxName), checkTime("start", spec.Start), checkTime("end", spec.End))
+		err = errors.Join(failure.CheckName("schedule name", name, maxName), checkTime("start", spec.Start), checkTime("end", spec.End))
 	}
 	if err == nil {
 		spec.Job = j.name

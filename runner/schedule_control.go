@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/tenure/tenure/runner/internal/failure"
 )
 
 // editSchedule makes a call of the schedule editor, and says in its error what was tried.
@@ -21,7 +23,7 @@ func (r *Runner) editSchedule(ctx context.Context, verb, name string, edit func(
 // Pause stops a schedule from firing until [Runner.Resume], also across restarts and failovers. The
 // note says why, for people. Runs that have started go on, and ticks that wait go on waiting.
 func (r *Runner) Pause(ctx context.Context, name, note string) error {
-	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.Pause(ctx, name, clip(note, maxMessage)) })
+	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.Pause(ctx, name, failure.Clip(note, failure.MaxMessage)) })
 }
 
 // Resume ends a pause. The ticks of the paused time do not run, and are not counted.

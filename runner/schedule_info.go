@@ -63,7 +63,7 @@ func (r *Runner) DescribeSchedule(ctx context.Context, name string) (ScheduleInf
 	if err != nil {
 		return ScheduleInfo{}, fmt.Errorf("describe schedule %.140q: %w", name, err)
 	}
-	info := describeSchedule(s, r.clock.Now())
+	info := describeSchedule(s, r.backend.Clock.Now())
 	info.LastRuns = runs.Runs
 	return info, nil
 }
@@ -101,7 +101,7 @@ func (r *Runner) ListSchedules(ctx context.Context, filter ScheduleFilter) (Sche
 		schedules, page.Next = schedules[:limit], schedules[limit-1].Name
 	}
 	for _, s := range schedules {
-		page.Schedules = append(page.Schedules, describeSchedule(s, r.clock.Now()))
+		page.Schedules = append(page.Schedules, describeSchedule(s, r.backend.Clock.Now()))
 	}
 	return page, nil
 }

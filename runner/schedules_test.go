@@ -492,7 +492,9 @@ func TestAScheduleThatTheLeaderLacksLiesDormant(t *testing.T) {
 	mentions(t, first.DeleteSchedule(t.Context(), "s"), "declared")
 	stop()
 
-	stopOld := newNode(t, db).lead()
+	old := newNode(t, db)
+	ticking(old, &attempts, nil) // It has the job, but not the schedule.
+	stopOld := old.lead()
 	dormant := first.awaitSchedule("s", "dormancy", func(s runner.ScheduleInfo) bool { return s.Dormant })
 	equal(t, "history is kept", len(dormant.LastRuns) > 0, true)
 	_, err := first.Trigger(t.Context(), "s")

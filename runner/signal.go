@@ -3,11 +3,10 @@ package runner
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -39,37 +38,19 @@ func (sig Signal[T]) Send(ctx context.Context, r *Runner, runID string, v T, opt
 
 func (r *Runner) signal(ctx context.Context, id, name, value string, opts []SignalOption) error {
 	var c signalConfig
-	for _, opt := range opts {
-		opt(&c)
-	}
-	var m store.Message
-	err := checkName("signal name", name, maxName)
+	apply(&c, opts)
+	var key string
+	err := failure.CheckName("signal name", name, maxName)
 	if err == nil && c.key != nil {
-		m.SignalKey, err = *c.key, checkName("signal key", *c.key, maxID)
+		key, err = *c.key, failure.CheckName("signal key", *c.key, maxID)
 	}
 	if err == nil {
-		err = r.clock.Refresh(ctx)
+		err = r.backend.Clock.Refresh(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	m.Signal = &store.Signal{ID: uuid.NewString(), Name: name, Value: value, At: r.clock.Now()}
-	// The reason for a refusal may be gone by the time it is looked for: the run was only just
-	// started, say. So only a second refusal without a reason means that the run is full.
-	for range 2 {
-		if posted, err := r.post(ctx, id, m); posted || err != nil {
-			return err
-		}
-		switch run, err := r.runs.Get(ctx, id); {
-		case err != nil:
-			return err
-		case slices.Contains(run.SignalKeys, m.SignalKey):
-			return nil
-		case run.Ended():
-			return fmt.Errorf("%w: it %s", ErrEnded, run.State)
-		}
-	}
-	return tooLarge("the run is full: it takes no signal once it holds %d unread ones or %d bytes", store.MaxInbox, store.MaxPostedBytes)
+	return r.env.Runs.Signal(ctx, id, name, value, key)
 }
 
 // Wait is a step that takes the oldest such signal from the run's inbox. If there is none it parks
@@ -78,64 +59,21 @@ func (r *Runner) signal(ctx context.Context, id, name, value string, opts []Sign
 // late the run resumes. One that does not decode as T fails the run, with [CodeInvalid].
 func (sig Signal[T]) Wait(ctx context.Context, name string, timeout time.Duration) (T, error) {
 	var none T
-	s, err := enter(ctx, name, kindSignal)
+	c, err := replay.Enter(ctx, name, store.KindSignal)
 	if err != nil {
 		return none, err
 	}
-	defer s.leave()
-	if err := checkName("signal name", string(sig), maxName); err != nil {
-		return none, s.fail(invalid("%v", err))
+	defer c.Leave()
+	if err := failure.CheckName("signal name", string(sig), maxName); err != nil {
+		return none, c.Fail(failure.Invalid("%v", err))
 	}
-	for !s.memo.Ended() {
-		if err := s.receive(ctx, string(sig), timeout); err != nil {
-			return none, err
-		}
-	}
-	return resultOf[T](s)
-}
-
-// receive finishes the memo with a signal or a timeout, unless a message crosses the timeout.
-func (s *step) receive(ctx context.Context, signal string, timeout time.Duration) error {
-	a := s.a
-	due := store.Never()
+	wait := replay.Wait{Sources: []replay.Source{replay.Signal(string(sig))}}
 	if timeout != 0 {
-		due = a.r.clock.Latest().Add(timeout)
+		wait.Timer = &timeout
+		wait.OnTimer.Failure = &store.Failure{Code: CodeSignalTimeout, Message: fmt.Sprintf("no signal %q came in time", string(sig)), Step: name}
 	}
-	if err := s.setDue(due); err != nil {
-		return err
+	if err := c.Await(ctx, wait); err != nil {
+		return none, err
 	}
-	oldest := func() int {
-		return slices.IndexFunc(a.run.Inbox, func(m store.Signal) bool {
-			return m.Name == signal && !a.consumed[m.ID] && !m.At.After(s.memo.Due)
-		})
-	}
-	if err := s.await(ctx, s.memo.Due, func() bool { return oldest() >= 0 }); err != nil {
-		return err
-	}
-
-	waiting := s.memo
-	var w store.StepWrite
-	a.mu.Lock()
-	s.memo.EndedAt = a.r.clock.Now()
-	switch i := oldest(); {
-	case i >= 0:
-		if a.consumed == nil {
-			a.consumed = map[string]bool{}
-		}
-		w.Consume, s.memo.Output = a.run.Inbox[i].ID, a.run.Inbox[i].Value
-		a.consumed[w.Consume] = true
-	case s.memo.EndedAt.Before(s.memo.Due): // Another goroutine took the signal.
-		a.mu.Unlock()
-		s.memo = waiting
-		return nil
-	default:
-		w.Version = new(a.run.Version)
-		s.memo.Failure = &store.Failure{Code: CodeSignalTimeout, Message: fmt.Sprintf("no signal %q came in time", signal), Step: s.memo.Name}
-	}
-	a.mu.Unlock()
-	saved, err := s.saveIf(w)
-	if !saved {
-		s.memo = waiting
-	}
-	return err
+	return resultOf[T](c, "step")
 }

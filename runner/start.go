@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/mongostore"
@@ -69,19 +71,19 @@ func (j *Job[In, Out]) StartMany(ctx context.Context, requests []Request[In]) ([
 
 func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([]*Run[Out], error) {
 	if len(requests) > maxStartMany {
-		return nil, fmt.Errorf("%d runs at once, and the limit is %d", len(requests), maxStartMany)
+		return nil, store.Invalid("%d runs at once, and the limit is %d", len(requests), maxStartMany)
 	}
-	if err := errors.Join(checkName("job name", j.name, maxName), ctx.Err()); err != nil || len(requests) == 0 {
+	if err := errors.Join(failure.CheckName("job name", j.name, maxName), ctx.Err()); err != nil || len(requests) == 0 {
 		return nil, err
 	}
-	if err := j.r.clock.Refresh(ctx); err != nil {
+	if err := j.r.backend.Clock.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	docs := make([]*store.Run, len(requests))
 	for i, request := range requests {
 		input, err := encode("the input", request.Input, maxValue)
 		if err == nil {
-			docs[i], err = j.r.requestedRun(ctx, j.name, input, request.Options)
+			docs[i], err = j.requestedRun(ctx, input, request.Options)
 		}
 		if err != nil && len(requests) > 1 {
 			err = fmt.Errorf("request %d: %w", i, err)
@@ -106,25 +108,23 @@ func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([
 	return runs, errors.Join(conflicts...)
 }
 
-func (r *Runner) requestedRun(ctx context.Context, job, input string, opts []StartOption) (*store.Run, error) {
+func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []StartOption) (*store.Run, error) {
 	var c startConfig
-	for _, opt := range opts {
-		opt(&c)
-	}
+	apply(&c, opts)
 	if c.id == nil {
 		// Ids that rise keep the index's writes on few pages.
 		c.id = new(uuid.Must(uuid.NewV7()).String())
-	} else if err := checkName("run id", *c.id, maxID); err != nil {
+	} else if err := failure.CheckName("run id", *c.id, maxID); err != nil {
 		return nil, err
 	} else if schedule.IsTickID(*c.id) {
-		return nil, fmt.Errorf("run id %q has the form NAME@TIME, which is kept for scheduled runs", *c.id)
+		return nil, store.Invalid("run id %q has the form NAME@TIME, which is kept for scheduled runs", *c.id)
 	}
 	if err := checkTime("start time", c.at); err != nil {
 		return nil, err
 	}
-	run := r.newRun(ctx, *c.id, job, input)
+	run := j.newRun(ctx, *c.id, input)
 	if c.delay > 0 {
-		run.Due = store.Ceil(r.clock.Latest().Add(c.delay))
+		run.Due = store.Ceil(j.r.backend.Clock.Latest().Add(c.delay))
 	}
 	if c.at.After(run.Due) {
 		run.Due = store.Ceil(c.at)
@@ -133,50 +133,37 @@ func (r *Runner) requestedRun(ctx context.Context, job, input string, opts []Sta
 }
 
 // newRun makes a run that is due now, on any node, in the trace of ctx.
-func (r *Runner) newRun(ctx context.Context, id, job, input string) *store.Run {
-	now := r.clock.Now()
-	return &store.Run{
-		ID: id, Format: store.Format, Group: store.GroupOf(id), Job: job, Input: input, CreatedAt: now, Trace: traceOf(ctx),
-		Status: store.Status{State: store.Pending, Queue: store.AnyNode, Due: now},
-	}
+func (j *Job[In, Out]) newRun(ctx context.Context, id, input string) *store.Run {
+	run := store.NewRun(id, j.name, input, j.r.backend.Clock.Now())
+	run.Trace = traceOf(ctx)
+	return run
 }
 
 // insert stores runs. A lone one that this node can execute at once is stored as claimed already,
 // and then insert also returns where that attempt will leave its result.
-func (r *Runner) insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, *handoff, error) {
+func (r *Runner) insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, *node.Handoff, error) {
 	if r.db != nil && mongostore.InTransaction(ctx) {
 		results, err := r.db.InsertInTransaction(ctx, runs)
 		return results, nil, err
 	}
-	w := r.worker.Load()
-	if w != nil && len(runs) == 1 {
-		if started := w.startHere(runs[0]); started != nil {
+	if n := r.node.Load(); n != nil && len(runs) == 1 {
+		if started := n.StartHere(runs[0]); started != nil {
 			select {
 			case s := <-started:
-				return []store.Inserted{s.Inserted}, s.handoff, s.err
+				return []store.Inserted{s.Inserted}, s.Result, s.Err
 			case <-ctx.Done():
 				return nil, nil, context.Cause(ctx)
 			}
 		}
 	}
-	results, err := r.runs.Insert(ctx, runs)
-	for _, run := range runs {
-		r.expect(run.Job, run.Due)
-	}
+	results, err := r.env.Runs.Insert(ctx, runs...)
 	return results, nil, err
-}
-
-// expect tells this node's dispatcher of work, sooner than a change stream could.
-func (r *Runner) expect(job string, due time.Time) {
-	if w := r.worker.Load(); w != nil && (job == "" || r.registry.job(job) != nil) {
-		w.dispatching.Set(due)
-	}
 }
 
 // checkTime refuses a time that JSON cannot carry, and that may overflow in a document.
 func checkTime(what string, t time.Time) error {
 	if year := t.UTC().Year(); year < 1 || year > 9999 {
-		return fmt.Errorf("the %s is in the year %d, and must be between the years 1 and 9999", what, year)
+		return store.Invalid("the %s is in the year %d, and must be between the years 1 and 9999", what, year)
 	}
 	return nil
 }

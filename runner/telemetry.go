@@ -7,15 +7,20 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/control"
 	"github.com/tenure/tenure/runner/internal/setup"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // telemetry labels metrics by job. Run ids and schedule names are unbounded, and appear in spans only.
 type telemetry struct {
+	silent                 bool // nobody records any of it
 	tracer                 trace.Tracer
 	runs, attempts, ticks  metric.Int64Counter
 	active                 metric.Int64UpDownCounter
@@ -29,6 +34,13 @@ const (
 
 func newTelemetry(c setup.Config) (*telemetry, error) {
 	const scope = "github.com/tenure/tenure/runner"
+	silent := c.Meters == nil && c.Tracers == nil
+	if c.Meters == nil {
+		c.Meters = metricnoop.NewMeterProvider()
+	}
+	if c.Tracers == nil {
+		c.Tracers = tracenoop.NewTracerProvider()
+	}
 	meter := c.Meters.Meter(scope)
 	var errs []error
 	counter := func(name, unit, description string) metric.Int64Counter {
@@ -45,7 +57,7 @@ func newTelemetry(c setup.Config) (*telemetry, error) {
 	active, err := meter.Int64UpDownCounter("tenure.attempts.active", metric.WithUnit("{attempt}"),
 		metric.WithDescription("Attempts that this node is making."))
 	t := &telemetry{
-		tracer: c.Tracers.Tracer(scope), active: active,
+		silent: silent, tracer: c.Tracers.Tracer(scope), active: active,
 		runs:        counter("tenure.runs", "{run}", "Runs that ended on this node, by final state."),
 		attempts:    counter("tenure.attempts", "{attempt}", "Attempts that this node settled, by outcome."),
 		ticks:       counter("tenure.ticks", "{tick}", "Ticks that this node fired, skipped or dropped as leader."),
@@ -65,52 +77,72 @@ func traceOf(ctx context.Context) string {
 	return carrier["traceparent"]
 }
 
-func (t *telemetry) beginAttempt(ctx context.Context, a *attempt) (context.Context, func(store.Attempt)) {
-	run, job := a.run, jobLabel.String(a.run.Job)
+func (t *telemetry) interceptor(runs *control.Runs) attempt.Interceptor {
+	if t.silent { // The job's own instrumentation may still want the trace.
+		return attempt.Interceptor{Attempt: func(ctx context.Context, info attempt.Info, next func(context.Context) *store.Attempt) *store.Attempt {
+			return next(inTrace(ctx, info.Run))
+		}}
+	}
+	return attempt.Interceptor{
+		Step: t.step,
+		Attempt: func(ctx context.Context, info attempt.Info, next func(context.Context) *store.Attempt) *store.Attempt {
+			if run := info.Run; run.Origin != nil && run.Claims == 1 && !info.Lost {
+				t.startDelays.Record(ctx, runs.Clock.Now().Sub(run.Origin.Tick).Seconds(), metric.WithAttributes(jobLabel.String(run.Job)))
+			}
+			return t.attempt(ctx, info.Run, next)
+		},
+	}
+}
+
+// inTrace puts ctx into the trace that started the run.
+func inTrace(ctx context.Context, run *store.Run) context.Context {
+	if run.Trace == "" {
+		return ctx
+	}
+	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": run.Trace})
+}
+
+func (t *telemetry) attempt(ctx context.Context, run *store.Run, next func(context.Context) *store.Attempt) *store.Attempt {
+	job := jobLabel.String(run.Job)
 	opts := []trace.SpanStartOption{
 		trace.WithSpanKind(trace.SpanKindConsumer),
-		trace.WithAttributes(job, attribute.String("tenure.run", run.ID), attribute.Int("tenure.attempt", attemptNumber(run))),
+		trace.WithAttributes(job, attribute.String("tenure.run", run.ID), attribute.Int("tenure.attempt", run.AttemptNumber())),
 	}
 	if run.Trace == "" {
 		opts = append(opts, trace.WithNewRoot())
-	} else {
-		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": run.Trace})
 	}
-	ctx, span := t.tracer.Start(ctx, "run "+run.Job, opts...)
+	ctx, span := t.tracer.Start(inTrace(ctx, run), "run "+run.Job, opts...)
+	defer span.End()
 	byJob := metric.WithAttributes(job)
 	t.active.Add(ctx, 1, byJob)
-	if run.Origin != nil && run.Claims == 1 && !a.lapsed {
-		t.startDelays.Record(ctx, a.r.clock.Now().Sub(run.Origin.Tick).Seconds(), byJob)
+	entry := next(ctx)
+	if t.active.Add(ctx, -1, byJob); entry == nil {
+		return nil
 	}
-	return ctx, func(entry store.Attempt) {
-		defer span.End()
-		t.active.Add(ctx, -1, byJob)
-		if entry.Outcome == "" {
-			return
-		}
-		outcome := outcomeLabel.String(entry.Outcome)
-		byOutcome := metric.WithAttributes(job, outcome)
-		t.attempts.Add(ctx, 1, byOutcome)
-		t.durations.Record(ctx, entry.EndedAt.Sub(entry.StartedAt).Seconds(), byOutcome)
-		span.SetAttributes(outcome)
-		if entry.Failure != nil {
-			span.SetStatus(codes.Error, entry.Failure.Message)
-		}
+	outcome := outcomeLabel.String(entry.Outcome)
+	byOutcome := metric.WithAttributes(job, outcome)
+	t.attempts.Add(ctx, 1, byOutcome)
+	t.durations.Record(ctx, entry.EndedAt.Sub(entry.StartedAt).Seconds(), byOutcome)
+	if span.SetAttributes(outcome); entry.Failure != nil {
+		span.SetStatus(codes.Error, entry.Failure.Message)
 	}
+	return entry
 }
 
-func (t *telemetry) beginStep(ctx context.Context, s *step) (context.Context, func(error)) {
-	ctx, span := t.tracer.Start(ctx, "step", trace.WithAttributes(attribute.String("tenure.step", s.memo.Name)))
-	return ctx, func(err error) {
-		if err != nil {
-			span.SetStatus(codes.Error, err.Error())
-		}
-		span.End()
+func (t *telemetry) step(ctx context.Context, name string, next func(context.Context) error) error {
+	ctx, span := t.tracer.Start(ctx, "step", trace.WithAttributes(attribute.String("tenure.step", name)))
+	defer span.End()
+	err := next(ctx)
+	if err != nil {
+		span.SetStatus(codes.Error, err.Error())
 	}
+	return err
 }
 
 func (t *telemetry) runEnded(ctx context.Context, run *store.Run) {
-	t.runs.Add(ctx, 1, metric.WithAttributes(jobLabel.String(run.Job), outcomeLabel.String(run.State)))
+	if !t.silent {
+		t.runs.Add(ctx, 1, metric.WithAttributes(jobLabel.String(run.Job), outcomeLabel.String(run.State)))
+	}
 }
 
 func (t *telemetry) countTicks(ctx context.Context, job, outcome string, n int64) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -35,7 +36,9 @@ const (
 // functions are called one at a time, by the goroutine of [Stream.Follow].
 type Stream struct {
 	Collection *mongo.Collection
-	Pipeline   bson.A
+	// WholeDatabase follows all collections of Collection's database.
+	WholeDatabase bool
+	Pipeline      bson.A
 
 	// Await is how long the server may hold a request while nothing happens, and
 	// so how often an idle stream speaks. The default is 2 seconds.
@@ -83,6 +86,9 @@ func keepOpen(ctx context.Context, relay func(context.Context) (open time.Durati
 		if errors.Is(err, ErrNoStreams) || Hopeless(err) {
 			pause = recheckStreams
 		}
+		if errors.Is(err, ErrSmallPool) { // A pool does not grow.
+			pause = math.MaxInt64
+		}
 		closed(err)
 		Sleep(ctx, pause)
 	}
@@ -99,12 +105,17 @@ func (s Stream) relay(ctx context.Context) (time.Duration, error) {
 		defer cancel()
 		_ = events.Close(ctx) // The server drops an abandoned cursor by itself.
 	}()
+	ctx, stop := guardPool(ctx, s.Collection.Database())
+	defer stop()
 	opened := time.Now()
 	s.Opened()
 	for err == nil {
 		if err = s.next(ctx, events); err == nil && s.Drained != nil && events.RemainingBatchLength() == 0 {
 			s.Drained(ctx)
 		}
+	}
+	if cause := context.Cause(ctx); errors.Is(cause, ErrSmallPool) {
+		err = cause
 	}
 	return time.Since(opened), err
 }
@@ -129,6 +140,9 @@ func (s Stream) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	opts := options.ChangeStream().SetMaxAwaitTime(s.Await)
 	if !server.committed.IsZero() {
 		opts.SetStartAtOperationTime(&server.committed)
+	}
+	if s.WholeDatabase {
+		return s.Collection.Database().Watch(ctx, append(bson.A{}, s.Pipeline...), opts)
 	}
 	return s.Collection.Watch(ctx, append(bson.A{}, s.Pipeline...), opts)
 }

@@ -6,32 +6,32 @@
 // [Kit.Advance] and [runner.Run.Result]. Result skips as much time as the run needs.
 //
 // Schedules are checked but do not fire, and the calls that list or control them return an error.
-// The timeouts of an attempt and of a heartbeat go by real time.
+// A run fails if it races waits in goroutines and more than one of them completes, because a later
+// attempt could then pick another winner. The timeouts of an attempt and of a heartbeat
+// go by real time.
 package runnertest
 
 import (
 	"context"
-	"fmt"
-	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/setup"
-	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/memstore"
 )
 
-const node = "runnertest"
+const nodeName = "runnertest"
 
 // A Kit is a runner in memory, and the means to drive it.
 type Kit struct {
 	runner *runner.Runner
-	memory *memory
-	sim    setup.Simulation
-
-	driving sync.Mutex
-
-	mu     sync.Mutex
-	faults map[string][]error
+	clock  memstore.Clock
+	driver driver
+	faults faults
 }
 
 type config struct {
@@ -60,12 +60,19 @@ func New(opts ...Option) *Kit {
 			opt(&cfg)
 		}
 	}
-	m := &memory{now: cfg.start, byID: map[string]*store.Run{}}
-	k := &Kit{memory: m, faults: map[string][]error{}}
-	k.sim = setup.Simulation{Runs: m, Clock: m, Await: k.await, Fault: k.fault, Replay: cfg.replay}
-	simulated := func(c *setup.Config) { c.Simulation = &k.sim }
+	k := &Kit{}
+	k.clock.AdvanceTo(cfg.start)
+	inMemory := func(c *setup.Config) {
+		c.Interceptors = append(c.Interceptors, attempt.Interceptor{Step: k.faults.step, Stored: (&checker{replay: cfg.replay}).stored})
+		c.Backend = func(env *attempt.Env, catalog func() *node.Catalog) setup.Backend {
+			// Time passes only between attempts, so every wait parks.
+			env.ShortWait, env.Home = 0, "kit-"+uuid.NewString()[:8]
+			k.driver = driver{store: memstore.New(&k.clock), clock: &k.clock, env: env, catalog: catalog}
+			return setup.Backend{Store: k.driver.store, Clock: &k.clock, Await: k.driver.await}
+		}
+	}
 	// Nobody renews leases here, so they must outlast a test, and a pause in a debugger.
-	r, err := runner.New(context.Background(), nil, simulated, runner.WithNode(node), runner.WithTTL(time.Hour))
+	r, err := runner.New(context.Background(), nil, inMemory, runner.WithNode(nodeName), runner.WithTTL(time.Hour))
 	if err != nil {
 		panic(err) // These options are valid, and there is no database to fail.
 	}
@@ -77,55 +84,12 @@ func New(opts ...Option) *Kit {
 func (k *Kit) Runner() *runner.Runner { return k.runner }
 
 // Now returns the kit's time.
-func (k *Kit) Now() time.Time { return k.memory.Now() }
+func (k *Kit) Now() time.Time { return k.clock.Now() }
 
 // Advance moves the clock on by d, and makes every attempt that is due on the way. Advance(0) takes
 // the runs as far as they can go without time passing.
-func (k *Kit) Advance(d time.Duration) {
-	k.driving.Lock()
-	defer k.driving.Unlock()
-	until := k.Now().Add(d)
-	for run := k.memory.claimNext(until, k.sim.Defines); run != nil; run = k.memory.claimNext(until, k.sim.Defines) {
-		k.sim.Execute(run)
-	}
-	k.memory.advanceTo(until)
-}
+func (k *Kit) Advance(d time.Duration) { k.driver.advance(d) }
 
 // FailStep makes the next tries of the steps with this name, in any run, return errs in turn instead
 // of executing. Use [runner.Permanent] for a failure that is not retried.
-func (k *Kit) FailStep(name string, errs ...error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.faults[name] = append(k.faults[name], errs...)
-}
-
-func (k *Kit) fault(name string) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	errs := k.faults[name]
-	if len(errs) == 0 {
-		return nil
-	}
-	k.faults[name] = errs[1:]
-	return errs[0]
-}
-
-func (k *Kit) await(ctx context.Context, id string) error {
-	// A job that waits for another run's Result holds the lock, and drives that run itself.
-	if _, inJob := runner.Current(ctx); !inJob {
-		k.driving.Lock()
-		defer k.driving.Unlock()
-	}
-	for ctx.Err() == nil {
-		run, err := k.memory.Get(ctx, id)
-		if err != nil || run.Ended() {
-			return err
-		}
-		next := k.memory.claimNext(store.Never().Add(-time.Millisecond), k.sim.Defines)
-		if next == nil {
-			return fmt.Errorf("it is %s, and no passing of time can end it: send the signal that it waits for, or define every job that it needs", run.State)
-		}
-		k.sim.Execute(next)
-	}
-	return context.Cause(ctx)
-}
+func (k *Kit) FailStep(name string, errs ...error) { k.faults.add(name, errs) }

@@ -27,6 +27,9 @@ type Term interface {
 // FirerConfig is what a Firer needs.
 type FirerConfig struct {
 	Config
+	// StoredOnly reports whether the node has no jobs and no schedules. It then only stands in for a
+	// node that has, and leaves the declared schedules for that one to catch up.
+	StoredOnly func() bool
 	// Cancel asks a run to stop. A run that has ended or is gone is no error.
 	Cancel func(ctx context.Context, id string) error
 	// Count is told how many of a job's ticks were "fired", "skipped" or "dropped".
@@ -84,12 +87,16 @@ func (f *Firer) Hear(e store.Event) {
 
 // look fires one batch of what is due, and sets the alarm for the next.
 func (f *Firer) look(ctx context.Context, term Term, d *declarer) error {
-	declared, err := d.declare(ctx)
-	if err != nil {
-		return err
+	var declared Declarations
+	var err error
+	storedOnly := f.cfg.StoredOnly()
+	if !storedOnly {
+		if declared, err = d.declare(ctx); err != nil {
+			return err
+		}
 	}
 	now := f.cfg.Clock.Now()
-	due, err := f.due(ctx, now)
+	due, err := f.due(ctx, now, storedOnly)
 	if err != nil {
 		return err
 	}
@@ -104,8 +111,8 @@ func (f *Firer) look(ctx context.Context, term Term, d *declarer) error {
 }
 
 // due returns the schedules that are due, or whose blocking run has ended.
-func (f *Firer) due(ctx context.Context, now time.Time) ([]*store.Schedule, error) {
-	due, err := f.cfg.Store.DueSchedules(ctx, now, maxFiring)
+func (f *Firer) due(ctx context.Context, now time.Time, storedOnly bool) ([]*store.Schedule, error) {
+	due, err := f.cfg.Store.DueSchedules(ctx, now, maxFiring, storedOnly)
 	if _, err := passOver(f.cfg.Log, "schedule", err); err != nil {
 		return nil, err
 	}

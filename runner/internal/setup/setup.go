@@ -10,6 +10,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -21,21 +23,16 @@ type Config struct {
 	Logger                             *slog.Logger
 	Meters                             metric.MeterProvider
 	Tracers                            trace.TracerProvider
-	Simulation                         *Simulation
+	// Interceptors are in order from the innermost.
+	Interceptors []attempt.Interceptor
+	// Backend, if not nil, is called in place of opening the database.
+	Backend func(env *attempt.Env, catalog func() *node.Catalog) Backend
 }
 
-// A Simulation stands in for MongoDB and for time.
-type Simulation struct {
-	Runs  store.Runs
+// A Backend is where a runner keeps its runs.
+type Backend struct {
+	Store store.Store
 	Clock store.Clock
-	// Await drives the simulation until the run has ended.
-	Await func(ctx context.Context, id string) error
-	// Fault gives the error with which a step fails instead of executing, or nil.
-	Fault func(step string) error
-	// Replay ends the attempt after every step.
-	Replay bool
-
-	// Defines and Execute are filled in by the runner. Execute makes one attempt at a claimed run.
-	Defines func(job string) bool
-	Execute func(run *store.Run)
+	// Await returns a run of the job once it has ended.
+	Await func(ctx context.Context, job, id string) (*store.Run, error)
 }

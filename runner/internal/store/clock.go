@@ -13,6 +13,8 @@ type Clock interface {
 	Latest() time.Time
 	// Refresh asks the database again if the last answer is old.
 	Refresh(ctx context.Context) error
+	// Sync asks it in any case.
+	Sync(ctx context.Context) error
 }
 
 // Never is the due time of a run that only a message can wake.

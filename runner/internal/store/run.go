@@ -1,15 +1,22 @@
-// Package store holds the runner's documents and every query on them. It decides nothing: what a
-// run or a schedule does next is the runner's business.
+// Package store defines the runner's documents, and what a store does with them. It decides nothing.
+// Package mongostore has the queries, memstore does the same in memory, and storetest holds both to
+// one behaviour.
 package store
 
 import (
-	"context"
 	"strings"
 	"time"
 )
 
-// Format is the version of the documents that this code reads and writes.
-const Format = 1
+// The formats. Each only adds to the one before, and a document carries the oldest that reads all of
+// it correctly. So older programs go on working with whatever uses nothing new. A field that they
+// can ignore without harm is called advisory, and needs no new format.
+const (
+	Format1 = 1
+	Format2 = 2
+	// Format is the newest that this code reads.
+	Format = Format2
+)
 
 // The states of a run.
 const (
@@ -42,6 +49,9 @@ type Run struct {
 	Trace     string    `bson:"trace,omitempty"`
 	Origin    *Origin   `bson:"origin,omitempty"`
 	Parent    *Parent   `bson:"parent,omitempty"`
+	// Relay marks a child whose parent a node of format 1 cannot write. Such a node retires the child
+	// all the same, but leaves this mark, by which a newer one finds the result. It is advisory.
+	Relay bool `bson:"relay,omitempty"`
 
 	Status `bson:",inline"`
 	Lease  `bson:",inline"`
@@ -55,6 +65,65 @@ type Run struct {
 	Steps    map[string]Step `bson:"steps,omitempty"`
 	Progress *Progress       `bson:"progress,omitempty"`
 	History  []Attempt       `bson:"history,omitempty"`
+
+	// Whole is never stored. It is set by a read that left out what the reader had.
+	Whole *Counts `bson:"whole,omitempty"`
+}
+
+// NewRun makes a run that is due now, on any node.
+func NewRun(id, job, input string, now time.Time) *Run {
+	return &Run{
+		ID: id, Format: Format1, Group: GroupOf(id), Job: job, Input: input, CreatedAt: now,
+		Status: Status{State: Pending, Queue: AnyNode, Due: now},
+	}
+}
+
+// GroupOf gives a run's shard key. All runs of a schedule share it, so that the index that forbids
+// overlap stays unique in a sharded collection; and it follows from the id, so that ids do too.
+func GroupOf(id string) string {
+	if at := strings.LastIndexByte(id, '@'); at >= 0 {
+		return id[:at]
+	}
+	return id
+}
+
+// OldestFormat is the oldest format that reads all of the run correctly.
+func (r *Run) OldestFormat() int {
+	format := Format1
+	if r.State == Succeeded { // Its memos are never replayed again.
+		return format
+	}
+	for _, memo := range r.Steps {
+		format = max(format, r.FormatOf(memo))
+	}
+	return format
+}
+
+// ReadyQueue is where the run waits between attempts.
+func (r *Run) ReadyQueue() Queue {
+	if r.Origin != nil && r.Origin.LeaderOnly {
+		return Leader
+	}
+	return AnyNode
+}
+
+// Hold gives the condition that the run is still as last claimed.
+func (r *Run) Hold() Hold { return Hold{ID: r.ID, Claim: r.Claim, Claims: r.Claims, State: r.State} }
+
+// AttemptNumber counts from 1, and stands still while a run parks, moves or compensates.
+func (r *Run) AttemptNumber() int {
+	if r.Failure != nil {
+		return max(r.Failures, 1)
+	}
+	return r.Failures + 1
+}
+
+// FirstStart is when the first attempt began, also while that one is under way.
+func (r *Run) FirstStart() time.Time {
+	if r.StartedAt.IsZero() {
+		return r.ClaimedAt
+	}
+	return r.StartedAt
 }
 
 // Status is the part of a run that a Move replaces.
@@ -64,8 +133,9 @@ type Status struct {
 	Due   time.Time `bson:"due,omitempty"`
 	// Slot is set on the one unfinished run of a schedule that forbids overlap.
 	Slot bool `bson:"slot,omitempty"`
-	// Failures counts the attempts spent.
-	Failures int `bson:"failures,omitempty"`
+	// Failures counts the attempts that failed, and Streak says which of them count against the policy.
+	Failures int     `bson:"failures,omitempty"`
+	Streak   *Streak `bson:"streak,omitempty"`
 	// Retries counts the times that the run was retried after it had ended.
 	Retries int `bson:"retries,omitempty"`
 	// ParentRetries is the parent's Retries when it last started this run.
@@ -73,6 +143,7 @@ type Status struct {
 	StartedAt     time.Time `bson:"startedAt,omitempty"`
 	// Failure is the final failure. On an unfinished run it means that compensation has begun.
 	Failure   *Failure  `bson:"failure,omitempty"`
+	Handled   *Handled  `bson:"handled,omitempty"`
 	Output    string    `bson:"output,omitempty"`
 	EndedAt   time.Time `bson:"endedAt,omitempty"`
 	ExpiresAt time.Time `bson:"expiresAt,omitempty"`
@@ -80,6 +151,22 @@ type Status struct {
 
 // Ended reports whether the run has its final outcome.
 func (s Status) Ended() bool { return !s.EndedAt.IsZero() }
+
+// A Streak is the failures since a run last stored a step. It is advisory, and holds only while
+// the run's Retries are the same, because format 1 leaves it in place.
+type Streak struct {
+	Retries int `bson:"retries"`
+	// Before counts the failures that came earlier, and Steps the steps that had succeeded.
+	Before int `bson:"before"`
+	Steps  int `bson:"steps"`
+}
+
+// Handled names the failed memos that the job had gone on from when it failed for good. It is
+// advisory in the same way as a Streak.
+type Handled struct {
+	Retries int      `bson:"retries"`
+	Keys    []string `bson:"keys,omitempty"`
+}
 
 // Lease says who claimed a run last.
 type Lease struct {
@@ -106,6 +193,26 @@ type Parent struct {
 	ID   string `bson:"id"`
 	Key  string `bson:"key"`
 	Name string `bson:"name"`
+	// CreatedAt tells the parent from a later run with the same id. It is advisory.
+	CreatedAt time.Time `bson:"createdAt,omitempty"`
+}
+
+// ParentBorn gives the span in which the run's parent was created. Without a stored time, it allows
+// for clocks that differ: a later run with the id comes at least a retention time after.
+func (r *Run) ParentBorn() (from, through time.Time) {
+	if at := r.Parent.CreatedAt; !at.IsZero() {
+		return at, at
+	}
+	return time.Time{}, r.CreatedAt.Add(30 * time.Second)
+}
+
+// ChildOf reports whether parent started the run, and not an earlier run with parent's id.
+func (r *Run) ChildOf(parent *Run) bool {
+	if r.Parent == nil || r.Parent.ID != parent.ID {
+		return false
+	}
+	from, through := r.ParentBorn()
+	return !parent.CreatedAt.Before(from) && !parent.CreatedAt.After(through)
 }
 
 // A Failure is a stored error.
@@ -116,35 +223,14 @@ type Failure struct {
 	Stack   string `bson:"stack,omitempty"`
 }
 
-// A Step is the memo of one named thing that a run did.
-type Step struct {
-	Name      string    `bson:"name"`
-	Kind      string    `bson:"kind"`
-	Seq       int       `bson:"seq"`
-	StartedAt time.Time `bson:"startedAt"`
-	EndedAt   time.Time `bson:"endedAt,omitempty"`
-	// Due is when a sleep ends, a wait times out, or a failed step is tried again.
-	Due      time.Time `bson:"due,omitempty"`
-	Attempts int       `bson:"attempts,omitempty"`
-	Output   string    `bson:"output,omitempty"`
-	Failure  *Failure  `bson:"failure,omitempty"`
-	// Job and Input are a compensation's. Child is the id of the run that the step started, and
-	// Aborted says that the parent's failure cancelled it.
-	Job     string `bson:"job,omitempty"`
-	Input   string `bson:"input,omitempty"`
-	Child   string `bson:"child,omitempty"`
-	Aborted bool   `bson:"aborted,omitempty"`
-}
-
-// Ended reports whether the step has its final outcome.
-func (s Step) Ended() bool { return !s.EndedAt.IsZero() }
-
-// A Signal is a value in a run's inbox.
+// A Signal is a value in a run's inbox. One without an id has been taken, and only keeps its place.
 type Signal struct {
 	ID    string    `bson:"id"`
 	Name  string    `bson:"name"`
 	Value string    `bson:"value"`
 	At    time.Time `bson:"at"`
+	// Version is the run's once it had this message. It is advisory, and set by the store.
+	Version int64 `bson:"version,omitempty"`
 }
 
 // Progress is a run's last heartbeat.
@@ -168,95 +254,3 @@ type Attempt struct {
 
 // MaxHistory is how many of its latest attempts a run keeps.
 const MaxHistory = 20
-
-// GroupOf gives a run's shard key. All runs of a schedule share it, so that the index that forbids
-// overlap stays unique in a sharded collection; and it follows from the id, so that ids do too.
-func GroupOf(id string) string {
-	if at := strings.LastIndexByte(id, '@'); at >= 0 {
-		return id[:at]
-	}
-	return id
-}
-
-// ReadyQueue is where the run waits between attempts.
-func (r *Run) ReadyQueue() Queue {
-	if r.Origin != nil && r.Origin.LeaderOnly {
-		return Leader
-	}
-	return AnyNode
-}
-
-// Hold gives the condition that the run is still as last claimed.
-func (r *Run) Hold() Hold { return Hold{ID: r.ID, Claim: r.Claim, Claims: r.Claims, State: r.State} }
-
-// A Hold is the condition on which a run is written: no claim and no change of state has intervened.
-type Hold struct {
-	ID     string
-	Claim  string
-	Claims int
-	State  string
-}
-
-// A StepWrite stores a step's memo. It may be repeated, and an unfinished memo never replaces a
-// finished one, however late it lands.
-type StepWrite struct {
-	Key  string
-	Step Step
-	// Consume is the id of a signal that leaves the inbox in the same write.
-	Consume string
-	// Version, if set, must be the run's.
-	Version *int64
-}
-
-// A Move replaces a run's status.
-type Move struct {
-	From Hold
-	// Version, if set, must be the run's.
-	Version *int64
-	To      Status
-	// Attempt, if set, joins the history.
-	Attempt *Attempt
-	// Reopen withdraws a request to cancel, and deletes the steps in Forget.
-	Reopen bool
-	Forget []string
-}
-
-// A Message reaches an unfinished run from outside, and wakes it if it is parked. It is a request
-// to cancel, a signal, or a child's result.
-type Message struct {
-	At     time.Time
-	Cancel bool
-
-	Signal    *Signal
-	SignalKey string
-
-	ResultKey string
-	Result    *Step
-}
-
-// A run takes no message that carries a value once its document or its inbox is this large. With
-// the runner's caps on steps and history, that keeps it below MongoDB's 16 MiB.
-const (
-	MaxPostedBytes = 6 << 20
-	MaxInbox       = 1000
-)
-
-// Inserted is what became of a run given to Insert. The zero value means that it was stored.
-type Inserted struct {
-	// Existing is the run that had the id already.
-	Existing *Run
-	// Blocked says that another run has the schedule's slot.
-	Blocked bool
-}
-
-// Runs is what an attempt needs of a store. MongoDB implements it, and so does the test kit.
-// The writes report whether their condition held.
-type Runs interface {
-	Insert(ctx context.Context, runs []*Run) ([]Inserted, error)
-	Get(ctx context.Context, id string) (*Run, error)
-	SaveStep(ctx context.Context, h Hold, w StepWrite) (bool, error)
-	SaveProgress(ctx context.Context, h Hold, p Progress) (bool, error)
-	// Move of a running run can report false although it was applied. Read the run to know.
-	Move(ctx context.Context, m Move) (bool, error)
-	Post(ctx context.Context, id string, m Message) (bool, error)
-}

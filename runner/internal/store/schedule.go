@@ -116,8 +116,9 @@ type Schedules interface {
 	DeclaredSchedules(ctx context.Context) ([]*Schedule, error)
 	// ListSchedules returns a job's schedules, or with "" all, in order of name, beginning after one.
 	ListSchedules(ctx context.Context, job, after string, limit int) ([]*Schedule, error)
-	// DueSchedules returns the schedules that are due by a time, earliest first.
-	DueSchedules(ctx context.Context, by time.Time, limit int) ([]*Schedule, error)
+	// DueSchedules returns the schedules that are due by a time, earliest first. With storedOnly it
+	// leaves out the declared ones.
+	DueSchedules(ctx context.Context, by time.Time, limit int, storedOnly bool) ([]*Schedule, error)
 	// NextDue returns the first time after a given one at which a schedule is due, or Never.
 	NextDue(ctx context.Context, after time.Time) (time.Time, error)
 	// SaveSchedules stamps each schedule, writes it if it is unchanged since it was read, and returns

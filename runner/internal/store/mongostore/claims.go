@@ -1,26 +1,23 @@
 package mongostore
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// Candidates lists the runs of the jobs that are due in the queues by a time, earliest first.
-func (m *Store) Candidates(ctx context.Context, queues []store.Queue, jobs []string, by time.Time, limit int) ([]store.Candidate, error) {
-	filter := bson.M{"queue": in(queues), "job": in(jobs), "due": bson.M{"$lte": by}, "v": store.Format, "_id": bson.M{"$type": "string"}}
-	return findAll[store.Candidate](ctx, m.runs, filter, options.Find().SetHint("due").
-		SetSort(ascending("due")).SetLimit(int64(limit)).SetProjection(ascending("job", "due")))
-}
-
-// Claim takes those of the runs that are still due, and returns them. From the Held queue it takes
-// over a lapsed attempt in order to settle it, and leaves the record of who made that attempt.
+// Claim implements store.Queues.
 func (m *Store) Claim(ctx context.Context, c store.Claim) ([]*store.Run, error) {
-	filter := bson.M{"_id": in(c.IDs), "queue": in(c.Queues), "due": bson.M{"$lte": c.Lease.ClaimedAt}}
+	filter := bson.M{"queue": in(c.Queues), "due": bson.M{"$lte": c.Lease.ClaimedAt}, "v": readable()}
 	set := bson.M{"claim": c.Lease.Claim, "due": c.Until}
 	update := bson.M{"$set": set}
 	if c.Queues[0] != store.Held {
@@ -28,28 +25,89 @@ func (m *Store) Claim(ctx context.Context, c store.Claim) ([]*store.Run, error) 
 		set["node"], set["term"], set["claimedAt"] = c.Lease.Node, c.Lease.Term, c.Lease.ClaimedAt
 		update["$inc"] = bson.M{"claims": 1}
 	}
-	if _, err := m.runs.UpdateMany(ctx, filter, update, options.UpdateMany().SetHint(idIndex)); err != nil {
+	refused, err := m.updateEach(ctx, c.IDs, filter, update)
+	if err != nil {
 		return nil, err
 	}
-	return findReadable[store.Run](ctx, m.runs, bson.M{"_id": in(c.IDs), "claim": c.Lease.Claim},
-		options.Find().SetProjection(bson.M{"history": 0}), "run")
+	runs, err := m.readClaimed(ctx, c)
+	unreadable, other := store.PassedOver(err)
+	if other != nil || len(unreadable)+len(refused.IDs) == 0 {
+		return runs, other
+	}
+	return runs, store.PassedOverError{Err: cmp.Or(refused.Err, err), IDs: append(refused.IDs, unreadable...)}
 }
 
-// Renew moves the leases forward to until. Only what it reads back confirms a renewal.
+func (m *Store) readClaimed(ctx context.Context, c store.Claim) ([]*store.Run, error) {
+	var whole, rest []string
+	for _, id := range c.IDs {
+		if _, known := c.Known[id]; known {
+			rest = append(rest, id)
+		} else {
+			whole = append(whole, id)
+		}
+	}
+	var raws, rests []bson.Raw
+	var err error
+	if len(whole) > 0 {
+		raws, err = findAll[bson.Raw](ctx, m.runs, bson.M{"_id": in(whole), "claim": c.Lease.Claim},
+			options.Find().SetHint(idIndex).SetProjection(bson.M{"history": 0, "signalKeys": 0}))
+	}
+	if len(rest) > 0 && err == nil {
+		rests, err = m.rests(ctx, bson.M{"_id": in(rest), "claim": c.Lease.Claim}, c.Known)
+	}
+	if err != nil {
+		return nil, err
+	}
+	runs, err := decodeReadable[store.Run](append(raws, rests...), "run")
+	for _, run := range runs {
+		_, _ = withoutGaps(run, nil)
+	}
+	return runs, err
+}
+
+// updateEach makes a repeatable update to those of the runs that meet the conditions. One that the
+// server refuses to write stops an updateMany, so then each gets a statement of its own.
+func (m *Store) updateEach(ctx context.Context, ids []string, conditions, update bson.M) (refused store.PassedOverError, err error) {
+	filter := maps.Clone(conditions)
+	filter["_id"] = in(ids)
+	err = m.transactions.batch(ctx, len(ids), func(ctx context.Context) error {
+		_, err := m.runs.UpdateMany(ctx, filter, update, options.UpdateMany().SetHint(idIndex))
+		return err
+	})
+	if exception, ok := errors.AsType[mongo.WriteException](err); !ok || len(exception.WriteErrors) == 0 || driver.Transient(err) {
+		return refused, err
+	}
+	models := make([]mongo.WriteModel, len(ids))
+	for i, id := range ids {
+		filter := maps.Clone(conditions)
+		filter["_id"] = id
+		models[i] = mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(update).SetHint(idIndex)
+	}
+	_, err = m.runs.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
+	bulk, ok := errors.AsType[mongo.BulkWriteException](err)
+	if !ok || bulk.WriteConcernError != nil || driver.Transient(err) {
+		return refused, err
+	}
+	for _, refusal := range bulk.WriteErrors {
+		refused = store.PassedOverError{Err: refusal.WriteError, IDs: append(refused.IDs, ids[refusal.Index])}
+	}
+	return refused, nil
+}
+
+// Renew implements store.Queues.
 func (m *Store) Renew(ctx context.Context, holds []store.Hold, until time.Time) ([]*store.Standing, error) {
 	ids, claims := make([]string, len(holds)), make([]string, len(holds))
 	for i, h := range holds {
 		ids[i], claims[i] = h.ID, h.Claim
 	}
-	filter := bson.M{"_id": in(ids), "claim": in(claims), "queue": store.Held}
-	_, err := m.runs.UpdateMany(ctx, filter, bson.M{"$max": bson.M{"due": until}}, options.UpdateMany().SetHint(idIndex))
+	_, err := m.updateEach(ctx, ids, bson.M{"claim": in(claims), "queue": store.Held}, bson.M{"$max": bson.M{"due": until}})
 	if err != nil {
 		return nil, err
 	}
 	return m.Standings(ctx, ids)
 }
 
-// Standings reads how those of the runs stand that exist and can be read.
+// Standings implements store.Queues.
 func (m *Store) Standings(ctx context.Context, ids []string) ([]*store.Standing, error) {
 	standings, err := findReadable[store.Standing](ctx, m.runs, bson.M{"_id": in(ids)},
 		options.Find().SetProjection(ascending("v", "claim", "claims", "queue", "due", "version")), "run")

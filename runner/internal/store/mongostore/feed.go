@@ -3,12 +3,13 @@ package mongostore
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -20,107 +21,121 @@ const (
 	awaitTime = 10 * time.Second
 )
 
-// WatchWork tells of runs to claim, messages to running ones, and edits to schedules, until ctx ends.
+// An interest is the changes of one collection that a listener wants.
+type interest struct {
+	coll  *mongo.Collection
+	anyOf bson.A
+}
+
+// WatchWork implements store.Feed. One stream on the database takes one connection, but needs a
+// privilege on all its collections. A user who has that only on ours gets a stream for each.
 func (m *Store) WatchWork(ctx context.Context, l store.Listener) {
 	ready, exists := in([]store.Queue{store.AnyNode, store.Leader}), bson.M{"$exists": true}
-	m.watch(ctx, l, bson.A{
-		bson.M{"ns.coll": m.runs.Name(), "$or": bson.A{
+	interests := []interest{
+		{m.runs, bson.A{
 			bson.M{"operationType": "insert", "fullDocument.queue": ready},
 			bson.M{changed + "queue": ready},
 			bson.M{changed + "version": exists},
 			bson.M{removed: "slot"},
 			bson.M{"operationType": "replace"}, // how the server may log a message to a small run
 		}},
-		bson.M{"ns.coll": m.schedules.Name(), "$or": bson.A{bson.M{"operationType": "insert"}, bson.M{changed + "edit": exists}}},
-	})
+		{m.schedules, bson.A{bson.M{"operationType": "insert"}, bson.M{changed + "edit": exists}}},
+		{m.nodes, bson.A{bson.M{"operationType": in([]string{"insert", "delete"})}}},
+	}
+	whole, narrow := context.WithCancel(ctx)
+	defer narrow()
+	wide := l
+	wide.Refused = func(err error) {
+		if driver.Unauthorized(err) {
+			narrow()
+		} else if l.Refused != nil {
+			l.Refused(err)
+		}
+	}
+	if m.follow(whole, wide, interests...); ctx.Err() != nil {
+		return
+	}
+	// Nodes that come and go are not worth a connection of their own.
+	var streams sync.WaitGroup
+	for i, each := range split(l, 2) {
+		streams.Go(func() { m.follow(ctx, each, interests[i]) })
+	}
+	streams.Wait()
 }
 
-// WatchEnds tells of runs that end, until ctx does.
+// split makes listeners for n streams, which call l one at a time. l is live while all are.
+func split(l store.Listener, n int) []store.Listener {
+	var mu sync.Mutex
+	open := map[int]bool{}
+	listeners := make([]store.Listener, n)
+	for i := range listeners {
+		listeners[i] = l
+		listeners[i].Live = func(live bool) {
+			mu.Lock()
+			defer mu.Unlock()
+			if delete(open, i); live {
+				open[i] = true
+			}
+			l.Live(len(open) == n)
+		}
+	}
+	return listeners
+}
+
+// WatchEnds implements store.Feed.
 func (m *Store) WatchEnds(ctx context.Context, l store.Listener) {
-	m.watch(ctx, l, bson.A{bson.M{"ns.coll": m.runs.Name(), changed + "endedAt": bson.M{"$exists": true}}})
+	m.follow(ctx, l, interest{m.runs, bson.A{bson.M{changed + "endedAt": bson.M{"$exists": true}}}})
 }
 
-func (m *Store) watch(ctx context.Context, l store.Listener, alternatives bson.A) {
-	pipeline := bson.A{
-		bson.M{"$match": bson.M{"$or": alternatives}},
-		bson.M{"$project": bson.M{
-			"id":        "$documentKey._id",
-			"schedule":  bson.M{"$eq": bson.A{"$ns.coll", m.schedules.Name()}},
-			"job":       "$fullDocument.job",
-			"due":       bson.M{"$ifNull": bson.A{"$" + changed + "due", "$fullDocument.due"}},
-			"posted":    bson.M{"$gt": bson.A{bson.M{"$ifNull": bson.A{"$" + changed + "version", "$fullDocument.version", 0}}, 0}},
-			"slotFreed": bson.M{"$in": bson.A{"slot", orEmpty(removed)}},
-		}},
+func (m *Store) follow(ctx context.Context, l store.Listener, interests ...interest) {
+	if m.smallPool.Load() {
+		<-ctx.Done()
+		return
 	}
-	for {
-		pause := time.Second
-		if err := m.stream(detach(ctx), l, pipeline); Hopeless(err) || errors.Is(err, errNoStreams) {
-			pause = time.Minute
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	var wanted bson.A
+	for _, i := range interests {
+		wanted = append(wanted, bson.M{"ns.coll": i.coll.Name(), "$or": i.anyOf})
 	}
+	live := false
+	driver.Stream{
+		Collection: interests[0].coll, WholeDatabase: len(interests) > 1, Await: awaitTime,
+		Pipeline: bson.A{bson.M{"$match": bson.M{"$or": wanted}}, bson.M{"$project": m.event()}},
+		Opened:   func() { live = true; l.Live(true) },
+		Event: func(raw bson.Raw) {
+			var e store.Event
+			if bson.Unmarshal(raw, &e) == nil {
+				l.Event(e)
+			}
+		},
+		Closed: func(reason error) {
+			if live {
+				live = false
+				l.Live(false)
+			}
+			if errors.Is(reason, driver.ErrSmallPool) {
+				m.smallPool.Store(true)
+			}
+			if l.Refused != nil && (driver.Unsupported(reason) || errors.Is(reason, driver.ErrSmallPool)) {
+				l.Refused(reason)
+			}
+		},
+	}.Follow(ctx)
 }
 
-var errNoStreams = errors.New("this deployment is polled")
-
-func (m *Store) openStream(ctx context.Context, pipeline bson.A) (*mongo.ChangeStream, error) {
-	var hello struct {
-		LastWrite struct {
-			Majority struct {
-				Time bson.Timestamp `bson:"ts"`
-			} `bson:"majorityOpTime"`
-		} `bson:"lastWrite"`
-		SetName string `bson:"setName"`
+// event makes a store.Event of a change.
+func (m *Store) event() bson.M {
+	written := func(field string) bson.M {
+		return bson.M{"$ifNull": bson.A{"$" + changed + field, "$fullDocument." + field}}
 	}
-	if err := m.db.RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello); err != nil {
-		return nil, err
-	}
-	// A standalone server has no streams, and a mongos holds an event back for up to ten seconds.
-	if hello.SetName == "" {
-		return nil, errNoStreams
-	}
-	// By default a stream starts after the last write that was applied. One that is not committed
-	// yet would be in neither the stream nor the majority read that the listener makes next.
-	opts := options.ChangeStream().SetMaxAwaitTime(awaitTime)
-	if committed := hello.LastWrite.Majority.Time; !committed.IsZero() {
-		opts.SetStartAtOperationTime(&committed)
-	}
-	return m.db.Watch(ctx, pipeline, opts)
-}
-
-// stream follows one change stream until it breaks. Every call has a deadline of its own: a frozen
-// server would otherwise hold it for long, and a client-wide timeout would end an idle stream.
-func (m *Store) stream(ctx context.Context, l store.Listener, pipeline bson.A) error {
-	const patience = awaitTime + 5*time.Second
-	opening, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	stream, err := m.openStream(opening, pipeline)
-	if err != nil {
-		return err
-	}
-	l.Live(true)
-	defer func() {
-		l.Live(false)
-		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
-		defer cancel()
-		_ = stream.Close(closing) // The server drops an abandoned cursor by itself.
-	}()
-	for {
-		call, cancel := context.WithTimeout(ctx, patience)
-		got := stream.TryNext(call)
-		cancel()
-		var event store.Event
-		switch {
-		case got && stream.Decode(&event) == nil:
-			l.Event(event)
-		case stream.Err() != nil:
-			return stream.Err()
-		case stream.ID() == 0:
-			return errors.New("the change stream was invalidated")
-		}
+	return bson.M{
+		"id":        "$documentKey._id",
+		"schedule":  bson.M{"$eq": bson.A{"$ns.coll", m.schedules.Name()}},
+		"node":      bson.M{"$eq": bson.A{"$ns.coll", m.nodes.Name()}},
+		"job":       "$fullDocument.job",
+		"queue":     written("queue"),
+		"due":       written("due"),
+		"posted":    bson.M{"$gt": bson.A{written("version"), 0}},
+		"slotFreed": bson.M{"$in": bson.A{"slot", orEmpty(removed)}},
+		"ended":     bson.M{"$gt": bson.A{written("endedAt"), nil}},
 	}
 }

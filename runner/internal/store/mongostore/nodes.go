@@ -9,21 +9,28 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// PutNode posts or refreshes a node's notice.
+// PutNode implements store.Nodes.
 func (m *Store) PutNode(ctx context.Context, node store.Node) error {
-	node.Format = store.Format
 	_, err := m.nodes.ReplaceOne(ctx, bson.M{"_id": node.ID}, node, options.Replace().SetUpsert(true))
 	return err
 }
 
-// DeleteNode takes a node's notice down.
+// DeleteNode implements store.Nodes.
 func (m *Store) DeleteNode(ctx context.Context, id string) error {
 	_, err := m.nodes.DeleteOne(ctx, bson.M{"_id": id})
 	return err
 }
 
-// Nodes returns the notices that have not expired, in order of name.
+// Nodes implements store.Nodes.
 func (m *Store) Nodes(ctx context.Context) ([]*store.Node, error) {
-	return findReadable[store.Node](ctx, m.nodes, bson.M{"expiresAt": bson.M{"$gt": m.Clock.Now()}},
-		options.Find().SetSort(ascending("name", "_id")), "node")
+	return m.findNodes(ctx, options.Find())
+}
+
+// Peers implements store.Nodes.
+func (m *Store) Peers(ctx context.Context) ([]*store.Node, error) {
+	return m.findNodes(ctx, options.Find().SetProjection(bson.M{"jobs": bson.M{"$slice": 1}}))
+}
+
+func (m *Store) findNodes(ctx context.Context, opts *options.FindOptionsBuilder) ([]*store.Node, error) {
+	return findReadable[store.Node](ctx, m.nodes, bson.M{"expiresAt": bson.M{"$gt": m.Clock.Now()}}, opts.SetSort(ascending("name", "_id")), "node")
 }

@@ -12,13 +12,6 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-func scheduleIndexes() []index {
-	return []index{
-		{"due", ascending("due"), options.Index()},
-		{"declared", ascending("spec.stored"), options.Index().SetPartialFilterExpression(bson.M{"spec.stored": false})},
-	}
-}
-
 // GetSchedule implements store.Schedules.
 func (m *Store) GetSchedule(ctx context.Context, name string) (*store.Schedule, error) {
 	return findOne[store.Schedule](ctx, m.schedules, bson.D{{Key: "_id", Value: name}}, "schedule", name)
@@ -48,9 +41,12 @@ func (m *Store) ListSchedules(ctx context.Context, job, after string, limit int)
 }
 
 // DueSchedules implements store.Schedules.
-func (m *Store) DueSchedules(ctx context.Context, by time.Time, limit int) ([]*store.Schedule, error) {
-	return m.findSchedules(ctx, bson.M{"due": bson.M{"$lte": by}, "v": bson.M{"$gte": 1, "$lte": store.Format}},
-		options.Find().SetSort(ascending("due")).SetLimit(int64(limit)))
+func (m *Store) DueSchedules(ctx context.Context, by time.Time, limit int, storedOnly bool) ([]*store.Schedule, error) {
+	filter := bson.M{"due": bson.M{"$lte": by}, "v": readable()}
+	if storedOnly {
+		filter["spec.stored"] = true
+	}
+	return m.findSchedules(ctx, filter, options.Find().SetSort(ascending("due")).SetLimit(int64(limit)))
 }
 
 // NextDue implements store.Schedules.

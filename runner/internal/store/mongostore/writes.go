@@ -14,9 +14,10 @@ import (
 
 // A write changes one run if it is as held, and meets any further conditions.
 type write struct {
-	hold       store.Hold
-	conditions bson.D
-	update     bson.Raw
+	hold        store.Hold
+	conditions  bson.D
+	update      bson.Raw
+	arrayFilter bson.M
 }
 
 func held(h store.Hold) bson.D {
@@ -24,31 +25,29 @@ func held(h store.Hold) bson.D {
 }
 
 // writeAlone says exactly whether the conditions held.
-func (m *Store) writeAlone(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
-	filter := slices.Concat(byID(h.ID), held(h), conditions)
-	return matched(m.runs.UpdateOne(detach(ctx), filter, update, options.UpdateOne().SetHint(idIndex)))
+func (m *Store) writeAlone(ctx context.Context, w write) (bool, error) {
+	opts := options.UpdateOne().SetHint(idIndex)
+	if w.arrayFilter != nil {
+		opts.SetArrayFilters([]any{w.arrayFilter})
+	}
+	defer m.transactions.unblock(ctx)()
+	return matched(m.runs.UpdateOne(detach(ctx), slices.Concat(byID(w.hold.ID), held(w.hold), w.conditions), w.update, opts))
 }
 
 func matched(result *mongo.UpdateResult, err error) (bool, error) {
 	return err == nil && result.MatchedCount > 0, err
 }
 
-// writeShared sends the write with those of other callers. The server counts matches only for the
-// whole, so true means "surely applied", and false may be another's fault.
-func (m *Store) writeShared(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
-	raw, err := bson.Marshal(update)
-	if err != nil {
+// writeRepeatable sends the write with those of other callers. The server counts matches only for
+// the whole batch, so a write of a doubtful one is sent again on its own.
+func (m *Store) writeRepeatable(ctx context.Context, w write, update bson.D) (_ bool, err error) {
+	if w.update, err = bson.Marshal(update); err != nil {
 		return false, err
 	}
-	return m.updates.do(ctx, write{hold: h, conditions: conditions, update: raw})
-}
-
-// writeRepeatable settles a doubtful batch by sending the write again on its own.
-func (m *Store) writeRepeatable(ctx context.Context, h store.Hold, conditions, update bson.D) (bool, error) {
-	if sure, err := m.writeShared(ctx, h, conditions, update); sure || err != nil && !refusedOne(err) {
+	if sure, err := m.updates.do(ctx, w); sure || err != nil && !refusedOne(err) {
 		return sure, err
 	}
-	return m.writeAlone(ctx, h, conditions, update)
+	return m.writeAlone(ctx, w)
 }
 
 // refusedOne reports whether a batch's error may concern only some of its writes.
@@ -57,13 +56,27 @@ func refusedOne(err error) bool {
 	return some
 }
 
-// writeTogether makes one statement of writes that differ only in their run, as the ends of short
-// runs from one claim do. Every statement is an updateMany, for which the server keeps no record
-// against retries: the runner repeats these writes itself.
+// writeTogether reports true for all the writes if all were surely applied, and otherwise false.
+func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, error) {
+	models := m.statements(writes)
+	var result *mongo.BulkWriteResult
+	err := m.transactions.batch(ctx, len(writes), func(ctx context.Context) (err error) {
+		result, err = m.runs.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.Repeat([]bool{result.MatchedCount == int64(len(writes))}, len(writes)), nil
+}
+
+// statements makes one statement of writes that differ only in their run, as the ends of short runs
+// from one claim do. Every statement is an updateMany, for which the server keeps no record against
+// retries: the runner repeats these writes itself.
 //
 // On a sharded cluster each write keeps its own statement. One that spans shards can match a run
 // on both sides of a chunk's migration, and the second match would pass for that of a refused write.
-func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, error) {
+func (m *Store) statements(writes []write) []mongo.WriteModel {
 	type statement struct {
 		write
 		ids []string
@@ -75,17 +88,16 @@ func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, erro
 	var statements []*statement
 	alike := map[likeness]*statement{}
 	for _, w := range writes {
-		s := &statement{write: w, ids: []string{w.hold.ID}}
-		if len(w.conditions) == 0 && !m.sharded {
-			key := likeness{w.hold, string(w.update)}
-			key.hold.ID = ""
-			if first := alike[key]; first != nil {
-				first.ids = append(first.ids, w.hold.ID)
-				continue
-			}
-			alike[key] = s
+		if len(w.conditions) > 0 || w.arrayFilter != nil || m.sharded {
+			statements = append(statements, &statement{w, []string{w.hold.ID}})
+			continue
 		}
-		statements = append(statements, s)
+		key := likeness{w.hold, string(w.update)}
+		if key.hold.ID = ""; alike[key] == nil {
+			alike[key] = &statement{write: w}
+			statements = append(statements, alike[key])
+		}
+		alike[key].ids = append(alike[key].ids, w.hold.ID)
 	}
 	models := make([]mongo.WriteModel, len(statements))
 	for i, s := range statements {
@@ -93,12 +105,11 @@ func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, erro
 		if len(s.ids) > 1 {
 			runs = bson.D{{Key: "_id", Value: in(s.ids)}}
 		}
-		filter := slices.Concat(runs, held(s.hold), s.conditions)
-		models[i] = mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(s.update).SetHint(idIndex)
+		model := mongo.NewUpdateManyModel().SetFilter(slices.Concat(runs, held(s.hold), s.conditions)).SetUpdate(s.update).SetHint(idIndex)
+		if s.arrayFilter != nil {
+			model.SetArrayFilters([]any{s.arrayFilter})
+		}
+		models[i] = model
 	}
-	result, err := m.runs.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
-	if err != nil {
-		return nil, err
-	}
-	return slices.Repeat([]bool{result.MatchedCount == int64(len(writes))}, len(writes)), nil
+	return models
 }

@@ -1,0 +1,178 @@
+// Package control does to runs what needs no claim on them: it signals, cancels and retries them,
+// and passes children's outcomes to their parents.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/lifecycle"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+// Runs is the runs of one namespace. Every write is published on the bus.
+type Runs struct {
+	Store     store.Runs
+	Clock     store.Clock
+	Bus       *wake.Bus
+	TTL       lease.TTL
+	Retention time.Duration
+	// OnEnd, if not nil, is called for each run that this process ends.
+	OnEnd func(context.Context, *store.Run)
+}
+
+// Event returns an event that happens now.
+func (r *Runs) Event(kind lifecycle.Kind) lifecycle.Event {
+	return lifecycle.Event{Kind: kind, Moment: lifecycle.Moment{
+		Now: r.Clock.Now(), Latest: r.Clock.Latest(), TTL: r.TTL.Duration(), Retention: r.Retention, Random: rand.Float64(),
+	}}
+}
+
+// apply makes the move that an event calls for, in the store and in run. It reports false if the run
+// has changed since it was read.
+func (r *Runs) apply(ctx context.Context, run *store.Run, e lifecycle.Event) (bool, error) {
+	move, err := lifecycle.Next(run, e)
+	if err != nil {
+		return false, err
+	}
+	moved, err := r.Store.Move(ctx, move)
+	if moved {
+		move.Apply(run)
+	}
+	return moved, err
+}
+
+// Announce tells this process of a run that has been stored, queued or ended.
+func (r *Runs) Announce(ctx context.Context, run *store.Run) {
+	if !run.Ended() {
+		r.Bus.Publish(store.Event{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due})
+		return
+	}
+	if r.OnEnd != nil {
+		r.OnEnd(ctx, run)
+	}
+	r.Bus.Publish(store.Event{ID: run.ID, Job: run.Job, Ended: true, SlotFreed: run.Origin != nil})
+}
+
+// Insert stores runs.
+func (r *Runs) Insert(ctx context.Context, runs ...*store.Run) ([]store.Inserted, error) {
+	results, err := r.Store.Insert(ctx, runs)
+	for _, run := range runs { // also after an error, which may have come after the write
+		r.Announce(ctx, run)
+	}
+	return results, err
+}
+
+func (r *Runs) post(ctx context.Context, id string, m store.Message) (bool, error) {
+	m.At = r.Clock.Now()
+	posted, err := r.Store.Post(ctx, id, m)
+	if posted {
+		r.Bus.Publish(store.Event{ID: id, Due: m.At, Posted: true})
+	}
+	return posted, err
+}
+
+// Signal puts a value into a run's inbox, unless the run has had one with the key.
+func (r *Runs) Signal(ctx context.Context, id, name, value, key string) error {
+	m := store.Message{SignalKey: key, Signal: &store.Signal{ID: uuid.NewString(), Name: name, Value: value, At: r.Clock.Now()}}
+	// The reason for a refusal may be gone by the time it is looked for: the run was only just
+	// started, say. So only a second refusal without a reason means that the run is full.
+	for range 2 {
+		if posted, err := r.post(ctx, id, m); posted || err != nil {
+			return err
+		}
+		switch run, err := r.Store.Get(ctx, id); {
+		case err != nil:
+			return err
+		case slices.Contains(run.SignalKeys, key):
+			return nil
+		case run.Ended():
+			return fmt.Errorf("%w: it %s", lifecycle.ErrEnded, run.State)
+		}
+	}
+	return failure.TooLarge("the run is full: it takes no signal once it holds %d unread ones or %d bytes", store.MaxInbox, store.MaxPostedBytes)
+}
+
+// Cancel ends a run, or asks it to stop if there is something to stop or to undo.
+func (r *Runs) Cancel(ctx context.Context, id string) error {
+	for {
+		run, err := r.Store.Get(ctx, id)
+		if err != nil || run.State == store.Cancelled {
+			return err
+		}
+		done, err := r.apply(ctx, run, r.Event(lifecycle.Cancelled))
+		switch {
+		case errors.Is(err, lifecycle.ErrMustAsk):
+			done, err = r.post(ctx, id, store.Message{Cancel: true})
+		case done:
+			r.Announce(ctx, run)
+			_ = r.Report(ctx, run) // Failing that, a node does when the run's lease lapses.
+		}
+		if done || err != nil {
+			return err
+		}
+	}
+}
+
+// Retry gives a failed or cancelled run a new set of attempts.
+func (r *Runs) Retry(ctx context.Context, id string) error {
+	for {
+		run, err := r.Store.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		if done, err := r.Reopen(ctx, run, run.ParentRetries); done || err != nil {
+			return err
+		}
+	}
+}
+
+// Reopen is Retry for a run that has been read, and reports false if it has changed since.
+func (r *Runs) Reopen(ctx context.Context, run *store.Run, parentRetries int) (bool, error) {
+	e := r.Event(lifecycle.Retried)
+	e.ParentRetries = parentRetries
+	done, err := r.apply(ctx, run, e)
+	if errors.Is(err, lifecycle.ErrMustReport) {
+		return false, r.Report(ctx, run)
+	}
+	if done {
+		r.Announce(ctx, run)
+	}
+	return done, err
+}
+
+// Report writes an ended run's outcome into its parent, if it has one, and then retires it. The first
+// report stands, so it is safe to repeat.
+func (r *Runs) Report(ctx context.Context, child *store.Run) error {
+	if child.Parent == nil {
+		return nil
+	}
+	const maxReported = 1 << 10
+	result := store.Step{Name: child.Parent.Name, Kind: store.KindResult, StartedAt: child.CreatedAt, EndedAt: r.Clock.Now(), Output: child.Output}
+	if f := child.Failure; f != nil {
+		result.Failure = &store.Failure{Code: f.Code, Message: failure.Clip(f.Message, maxReported), Step: result.Name}
+	}
+	report := func() (bool, error) {
+		return r.post(ctx, child.Parent.ID, store.Message{Report: &store.Report{Child: child, Result: result}})
+	}
+	posted, err := report()
+	if !posted && err == nil && result.Output != "" {
+		// The parent has ended, knows already, or is full. Only a full one takes a success without
+		// its value.
+		result.Output = ""
+		_, err = report()
+	}
+	if err == nil && (child.Queue != "" || child.Relay) {
+		_, err = r.apply(ctx, child, r.Event(lifecycle.Reported))
+	}
+	return err
+}

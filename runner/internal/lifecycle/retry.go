@@ -1,0 +1,72 @@
+package lifecycle
+
+import (
+	"slices"
+
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+// CanRetry says why a run cannot be retried, or returns nil.
+func CanRetry(run *store.Run) error {
+	switch {
+	case run.State != store.Failed && run.State != store.Cancelled:
+		return store.Invalid("its state is %s, and only a failed or cancelled run can be retried", run.State)
+	case len(run.StepsOfKind(store.KindUndo)) > 0:
+		return store.Invalid("its compensations have run, so its finished steps no longer hold; start a new run, or retry the run of a compensation that failed")
+	}
+	return nil
+}
+
+func (t *transition) retry() error {
+	run := t.run
+	if err := CanRetry(run); err != nil {
+		return err
+	}
+	if PhaseOf(run) == Reporting {
+		return ErrMustReport
+	}
+	t.Move.To = store.Status{Slot: run.Origin != nil && run.Origin.Exclusive, Retries: run.Retries + 1, ParentRetries: t.ParentRetries}
+	t.queue(store.Pending, t.Now)
+	t.Move.Reopen, t.Move.Forget = true, reopened(run)
+	return nil
+}
+
+// reopened picks the memos that would make a retried run fail again in the same way.
+func reopened(run *store.Run) []string {
+	var keys []string
+	for key, memo := range run.Steps {
+		switch memo.Kind {
+		case store.KindChild:
+			resultKey := store.ResultKey(key)
+			if result, reported := run.Steps[resultKey]; !reported || result.Failure != nil && (memo.Aborted || !handled(run, resultKey)) {
+				keys = append(keys, key, resultKey)
+			}
+		case store.KindResult, store.KindCompensation, store.KindUndo:
+		default:
+			// The loser of a race has not failed, and must stay the loser.
+			if !memo.Ended() || memo.Failure != nil && memo.GivenUp != store.ByCancel && !handled(run, key) {
+				keys = append(keys, key)
+			}
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// handled reports whether the job went on from a failure. Forgetting such a failure could make the
+// run take both branches. If the last attempt could not say, any step that began later counts.
+func handled(run *store.Run, key string) bool {
+	if h := run.Handled; h != nil && h.Retries == run.Retries {
+		return slices.Contains(h.Keys, key)
+	}
+	failed := run.Steps[key]
+	if run.Failure != nil && failed.Name == run.Failure.Step {
+		return false
+	}
+	for _, other := range run.Steps {
+		if other.Name != failed.Name && other.Kind != store.KindResult && !other.StartedAt.Before(failed.EndedAt) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,150 @@
+package node
+
+import (
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+const unlimited = math.MaxInt32
+
+// A gate is one kind of limit on which runs this node may begin. When it has room again after having
+// had none, it rings the dispatcher's alarm.
+type gate interface {
+	// room is the most runs of the job that are worth searching for. With 0, its backlog is not read.
+	room(job *attempt.Job) int
+	// pass adds to the ticket what the run needs, or reports false.
+	pass(job *attempt.Job, run store.Candidate, t *ticket) bool
+}
+
+// A ticket lets one attempt execute.
+type ticket struct {
+	// guards stop the attempt if they end.
+	guards []lease.Guard
+	// term is the leader's token, if the run needs the leader.
+	term    int64
+	returns []func()
+}
+
+// giveBack returns what the gates gave.
+func (t *ticket) giveBack() {
+	for _, giveBack := range slices.Backward(t.returns) {
+		giveBack()
+	}
+}
+
+// admission is all the gates. No job is called without a ticket from it.
+type admission struct {
+	slots      *slots
+	limits     *clusterLimits
+	leadership *leadership
+	gates      []gate
+}
+
+func newAdmission(s *site, l *leadership, room *wake.Alarm) *admission {
+	a := &admission{slots: &slots{free: s.Concurrency, alarm: room}, limits: &clusterLimits{site: s, alarm: room}, leadership: l}
+	a.gates = []gate{l, a.slots, a.limits}
+	return a
+}
+
+// search says which runs could be admitted now, and how many.
+func (a *admission) search(c *Catalog) store.Search {
+	s := store.Search{Queues: a.leadership.queues()}
+	free := a.slots.room(nil)
+	if free == 0 {
+		return s
+	}
+	for _, name := range c.Names() {
+		room := unlimited
+		for _, g := range a.gates {
+			room = min(room, g.room(c.Jobs[name]))
+		}
+		if room > 0 {
+			s.Jobs, s.Limit = append(s.Jobs, name), min(s.Limit+room, free)
+		}
+	}
+	return s
+}
+
+// admit returns a ticket for the run, or nil.
+func (a *admission) admit(job *attempt.Job, run store.Candidate) *ticket {
+	t := &ticket{}
+	for _, g := range a.gates {
+		if !g.pass(job, run, t) {
+			t.giveBack()
+			return nil
+		}
+	}
+	return t
+}
+
+// admitNew is admit for a run that is not stored yet. It must not overtake those that are.
+func (a *admission) admitNew(job *attempt.Job, run *store.Run) *ticket {
+	if job.ClusterLimit > 0 || a.slots.contended() {
+		return nil
+	}
+	return a.admit(job, store.Candidate{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due})
+}
+
+// searched is called after each search. With backlog, more runs are due than it could take.
+func (a *admission) searched(backlog bool) {
+	a.slots.setBacklog(backlog)
+	a.limits.adjust(backlog)
+}
+
+// wait returns when the gates' goroutines have, which is soon after the node has stopped.
+func (a *admission) wait() { a.limits.busy.Wait() }
+
+// slots is the gate of the node's concurrency.
+type slots struct {
+	alarm *wake.Alarm
+
+	mu      sync.Mutex
+	free    int
+	backlog bool // runs may be waiting for a slot
+}
+
+func (s *slots) room(*attempt.Job) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backlog = s.backlog || s.free == 0
+	return s.free
+}
+
+func (s *slots) pass(_ *attempt.Job, _ store.Candidate, t *ticket) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.free == 0 {
+		return false
+	}
+	s.free--
+	t.returns = append(t.returns, s.giveBack)
+	return true
+}
+
+func (s *slots) giveBack() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.free++; s.backlog {
+		s.alarm.Ring()
+	}
+}
+
+func (s *slots) contended() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.backlog
+}
+
+func (s *slots) setBacklog(backlog bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backlog = backlog; backlog && s.free > 0 {
+		s.alarm.Ring()
+	}
+}

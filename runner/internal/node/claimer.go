@@ -1,0 +1,196 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/schedule"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+// One command claims up to this many runs, and reads about this many bytes of them.
+const (
+	maxClaim      = 1000
+	maxClaimBytes = 8 << 20
+)
+
+// A claimer claims runs, and makes their attempts.
+type claimer struct {
+	site     *site
+	attempts *attempts
+	cache    cache
+
+	mu sync.Mutex
+	// skip has runs that could not be written or read, and until when they are left alone. They would
+	// otherwise stay at the head of the queue.
+	skip map[string]time.Time
+}
+
+type admittedRun struct {
+	store.Candidate
+	ticket *ticket
+}
+
+// A claimed run's attempt is renewed from the start.
+type claimed struct {
+	*attempt.Attempt
+	run *store.Run
+}
+
+// execute claims the runs and begins their attempts. Each ticket is given back when it is of no more
+// use. It reports whether any run had gone to another node.
+func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost bool, _ error) {
+	claim := store.Claim{Queues: []store.Queue{store.AnyNode}}
+	waiting := make(map[string]admittedRun, len(admitted))
+	for _, run := range admitted {
+		if claim.IDs, waiting[run.ID] = append(claim.IDs, run.ID), run; run.ticket.term != 0 && claim.Lease.Term == 0 {
+			claim.Queues, claim.Lease.Term = append(claim.Queues, store.Leader), run.ticket.term
+		}
+	}
+	got, err := c.take(catalog, claim)
+	fenced := c.fence(got)
+	for _, a := range got {
+		admitted := waiting[a.run.ID]
+		delete(waiting, a.run.ID)
+		a.Lease.Depend(admitted.ticket.guards...)
+		do := a.Execute
+		// The id may have passed to another run since the search.
+		if a.run.Job != admitted.Job || a.run.ReadyQueue() != admitted.Queue || a.run.Origin != nil && !fenced {
+			do = a.Release
+		}
+		c.attempts.busy.Go(func() {
+			defer admitted.ticket.giveBack()
+			c.finish(a.Attempt, do())
+		})
+	}
+	for _, run := range waiting {
+		run.ticket.giveBack()
+	}
+	return len(waiting) > 0, err
+}
+
+// settle claims runs for attempts that call no job, and so need no ticket.
+func (c *claimer) settle(runs []store.Candidate, queues []store.Queue, do func(*attempt.Attempt) *store.Run) error {
+	claim := store.Claim{Queues: queues}
+	for bytes := 0; len(claim.IDs) < len(runs) && bytes < maxClaimBytes; {
+		run := runs[len(claim.IDs)]
+		claim.IDs, bytes = append(claim.IDs, run.ID), bytes+run.Size
+	}
+	// Without its code, no job can be called for a run that has changed since the search.
+	catalog := c.site.Catalog()
+	if queues[0] != store.Held {
+		catalog = NewCatalog()
+	}
+	got, err := c.take(catalog, claim)
+	for _, a := range got {
+		c.attempts.busy.Go(func() { c.finish(a.Attempt, do(a.Attempt)) })
+	}
+	return err
+}
+
+// finish lets go of an attempt, which has left its run as given.
+func (c *claimer) finish(a *attempt.Attempt, run *store.Run) {
+	if c.attempts.remove(a); run != nil && !run.Ended() {
+		c.cache.put(run)
+	}
+}
+
+// take makes the claim. It insists on an answer, because a claim that went through unknown to its
+// node would lapse and cost the run an attempt.
+func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
+	s := c.site
+	sent, posts := time.Now(), c.attempts.posts.Load()
+	claim.Lease.Claim, claim.Lease.Node, claim.Lease.ClaimedAt = uuid.NewString(), s.Name, s.clock.Now()
+	earlier := c.cache.take(claim.IDs)
+	claim.Known = make(map[string]store.Known, len(earlier))
+	for id, run := range earlier {
+		claim.Known[id] = store.Known{Claims: run.Claims, Version: run.Version}
+	}
+	var runs []*store.Run
+	err := s.ttl.Persist(s.writes, func(ctx context.Context) (err error) {
+		// Anew for each try, or a claim that outlasted an outage would be stored as lapsed already.
+		claim.Until = s.clock.Latest().Add(s.ttl.Duration())
+		runs, err = s.Store.Claim(ctx, claim)
+		if slices.ContainsFunc(runs, func(run *store.Run) bool { return !run.Complete(earlier[run.ID]) }) {
+			claim.Known = nil
+			runs, err = s.Store.Claim(ctx, claim)
+		}
+		return c.passOver(err)
+	})
+	got := make([]claimed, len(runs))
+	for i, run := range runs {
+		got[i] = claimed{c.attempts.add(catalog.job(run.Job), run, sent), run}
+	}
+	if c.attempts.posts.Load() != posts { // One of the messages meanwhile may have been for these runs.
+		for _, a := range got {
+			wake.Nudge(a.Journal.Posted())
+		}
+	}
+	return got, err
+}
+
+func (c *claimer) passOver(err error) error {
+	ids, other := store.PassedOver(err)
+	if len(ids) == 0 {
+		return other
+	}
+	c.site.log.Error("passing over a run", "run", ids[0], "runs", len(ids), "error", err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.skip == nil {
+		c.skip = map[string]time.Time{}
+	}
+	for _, id := range ids {
+		c.skip[id] = time.Now().Add(c.site.ttl.Duration())
+	}
+	return nil
+}
+
+func (c *claimer) skipped() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.skip, func(_ string, until time.Time) bool { return time.Now().After(until) })
+	return slices.Collect(maps.Keys(c.skip))
+}
+
+// fence gives the scheduled runs their fence tokens, and reports whether it could. They are taken
+// after the claim, and an attempt checks its lease after that, so a token is older than any of the
+// attempt's successors.
+func (c *claimer) fence(got []claimed) bool {
+	scheduled := slices.DeleteFunc(slices.Clone(got), func(a claimed) bool { return a.run.Origin == nil })
+	if len(scheduled) == 0 {
+		return true
+	}
+	slices.SortFunc(scheduled, func(a, b claimed) int { return a.run.Origin.Tick.Compare(b.run.Origin.Tick) })
+	runs := make([]*store.Run, len(scheduled))
+	for i, a := range scheduled {
+		runs[i] = a.run
+	}
+	s := c.site
+	var first int64
+	err := s.ttl.Persist(s.writes, func(ctx context.Context) (err error) {
+		var both errgroup.Group
+		both.Go(func() error { return schedule.Begin(ctx, s.Store, runs) })
+		both.Go(func() (err error) {
+			first, err = s.Store.Tokens(ctx, len(runs))
+			return err
+		})
+		return both.Wait()
+	})
+	if err != nil {
+		s.log.Error("cannot take fence tokens", "error", err)
+		return false
+	}
+	for i, a := range scheduled {
+		a.Lease.Token = first + int64(i)
+	}
+	return true
+}

@@ -1,0 +1,181 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+// A dispatcher searches for due runs, and claims those that are admitted.
+type dispatcher struct {
+	site      *site
+	alarm     *wake.Alarm
+	admission *admission
+	claims    *claimer
+	peers     *peers
+
+	// Only Run's goroutine has these.
+	survey survey
+	// left has the runs of a backlog that were left to other nodes, and since when.
+	left map[string]time.Time
+}
+
+// A survey is which of a node's many jobs had work, the earliest first.
+type survey struct {
+	jobs       []string
+	validUntil time.Time
+}
+
+// Run works until the node drains.
+func (d *dispatcher) Run() {
+	defer d.admission.searched(false)
+	d.site.poller.Loop(d.site.taking, "claim runs", d.alarm, d.site.poller.Idle, d.look)
+}
+
+// hear sets the alarm for a run that is due, or will be.
+func (d *dispatcher) hear(e store.Event) {
+	switch {
+	case e.Due.IsZero() || e.Queue == store.Held || e.Job != "" && d.site.Catalog().Jobs[e.Job] == nil:
+	case e.Queue != store.Leader:
+		d.alarm.Set(e.Due.Add(d.peers.delay(e.ID)))
+	case d.admission.leadership.leads():
+		d.alarm.Set(e.Due)
+	}
+}
+
+func (d *dispatcher) look(ctx context.Context) error {
+	catalog := d.site.Catalog()
+	search := d.admission.search(catalog)
+	if search.Limit == 0 {
+		d.admission.searched(d.admission.slots.room(nil) == 0)
+		return nil
+	}
+	wanted := min(search.Limit, maxClaim)
+	due, more, err := d.search(ctx, search, wanted)
+	var admitted []admittedRun
+	bytes := 0
+	for _, run := range due {
+		if bytes += run.Size; len(admitted) == wanted || len(admitted) > 0 && bytes > maxClaimBytes {
+			more = true
+			break
+		}
+		if t := d.admission.admit(catalog.Jobs[run.Job], run); t != nil {
+			admitted = append(admitted, admittedRun{run, t})
+		} else if bytes -= run.Size; d.admission.slots.room(nil) == 0 {
+			more = true
+			break
+		}
+	}
+	if d.admission.searched(more); err != nil || len(admitted) == 0 {
+		return err
+	}
+	lost, err := d.claims.execute(catalog, admitted)
+	if lost {
+		d.alarm.Ring()
+	}
+	return err
+}
+
+// search returns the runs to try for, the first to take first, and reports whether more are due.
+func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ []store.Candidate, more bool, err error) {
+	// Nodes that all took the first runs would take the same, so each reads more and prefers its share.
+	const maxShares = 4
+	s.Limit = wanted * min(d.peers.alike()+1, maxShares)
+	s.By, s.Except = d.site.clock.Now().Add(d.site.poller.Idle()), d.claims.skipped()
+	if s.Jobs, more, err = d.withWork(ctx, s); err != nil || len(s.Jobs) == 0 {
+		return nil, false, err
+	}
+	found, err := d.site.Store.Candidates(ctx, s)
+	due := dueNow(found, d.site.clock.Now(), d.alarm)
+	if len(due) == s.Limit || more {
+		return d.ownFirst(due), len(due) > 0, err
+	}
+	d.survey, d.left = survey{}, nil
+	return d.ripe(due), false, err
+}
+
+// withWork narrows a search to as many jobs as one query can take, and reports whether it left out
+// any that have work.
+func (d *dispatcher) withWork(ctx context.Context, s store.Search) (_ []string, more bool, _ error) {
+	if len(s.Jobs) <= store.MaxSearchJobs {
+		return s.Jobs, false, nil
+	}
+	if time.Now().Before(d.survey.validUntil) {
+		if jobs := slices.DeleteFunc(slices.Clone(d.survey.jobs), func(job string) bool {
+			_, open := slices.BinarySearch(s.Jobs, job)
+			return !open
+		}); len(jobs) > 0 {
+			d.alarm.Set(d.site.clock.Now().Add(time.Until(d.survey.validUntil))) // for the jobs that it does not know of
+			return jobs, false, nil
+		}
+	}
+	first := map[string]time.Time{}
+	for _, queue := range s.Queues {
+		found, err := d.site.Store.FirstDue(ctx, queue, s.Jobs)
+		if err != nil {
+			return nil, false, err
+		}
+		for job, due := range found {
+			if earlier, known := first[job]; !due.After(s.By) && (!known || due.Before(earlier)) {
+				first[job] = due
+			}
+		}
+	}
+	jobs := slices.SortedFunc(maps.Keys(first), func(a, b string) int { return first[a].Compare(first[b]) })
+	if len(jobs) > store.MaxSearchJobs {
+		more, jobs = !first[jobs[store.MaxSearchJobs]].After(d.site.clock.Now()), jobs[:store.MaxSearchJobs]
+	}
+	if !more { // It is good for as long as these jobs have a backlog, but not for long.
+		d.survey = survey{jobs, time.Now().Add(250 * time.Millisecond)}
+	}
+	return jobs, more, nil
+}
+
+// dueNow returns those of the runs that are due, and sets the alarm for the others.
+func dueNow(runs []store.Candidate, now time.Time, alarm *wake.Alarm) []store.Candidate {
+	return slices.DeleteFunc(runs, func(run store.Candidate) bool {
+		if run.Due.After(now) {
+			alarm.Set(run.Due)
+		}
+		return run.Due.After(now)
+	})
+}
+
+func (d *dispatcher) delay(run store.Candidate) time.Duration {
+	if run.Queue == store.Leader {
+		return 0
+	}
+	return d.peers.delay(run.ID)
+}
+
+// ripe leaves out the runs that another node is to try for first, and comes back to them.
+func (d *dispatcher) ripe(due []store.Candidate) []store.Candidate {
+	for i, run := range due {
+		due[i].Due = run.Due.Add(d.delay(run))
+	}
+	return dueNow(due, d.site.clock.Now(), d.alarm)
+}
+
+// ownFirst moves the runs of a backlog to the end that another node is to try for first, unless that
+// one has had its time.
+func (d *dispatcher) ownFirst(due []store.Candidate) []store.Candidate {
+	var own, others []store.Candidate
+	now, left := time.Now(), map[string]time.Time{}
+	for _, run := range due {
+		since, known := d.left[run.ID]
+		if !known {
+			since = now
+		}
+		if now.Sub(since) >= d.delay(run) {
+			own = append(own, run)
+		} else {
+			others, left[run.ID] = append(others, run), since
+		}
+	}
+	d.left = left
+	return append(own, others...)
+}

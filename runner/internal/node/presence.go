@@ -1,0 +1,42 @@
+package node
+
+import (
+	"context"
+
+	"github.com/tenure/tenure/runner/internal/schedule"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+// presence keeps this node's clock and notice fresh, and warns of its schedules that do not fire.
+type presence struct {
+	site       *site
+	alarm      *wake.Alarm
+	attempts   *attempts
+	leadership *leadership
+}
+
+// Run works until the node has stopped.
+func (p *presence) Run() {
+	s := p.site
+	audit := schedule.NewAuditor(s.Schedules(), s.ttl.Duration())
+	notice := store.Node{ID: s.id, Format: store.Format1, Name: s.Name, Reads: store.Format, StartedAt: s.clock.Now()}
+	s.poller.Loop(s.writes, "reach MongoDB", p.alarm, s.poller.Seldom, func(ctx context.Context) (err error) {
+		if notice.SeenAt.IsZero() {
+			if notice.BatchGroup, err = s.Store.BatchGroup(ctx); err != nil {
+				return err
+			}
+		}
+		if err := s.clock.Sync(ctx); err != nil {
+			return err
+		}
+		catalog, now := s.Catalog(), s.clock.Now()
+		notice.Jobs, notice.Digest, notice.Schedules = catalog.Names(), catalog.digest(), len(catalog.Schedules)
+		notice.Running, notice.Draining = p.attempts.count(), s.taking.Err() != nil
+		notice.SeenAt, notice.ExpiresAt = now, now.Add(s.ttl.Duration())
+		if err := s.Store.PutNode(ctx, notice); err != nil || notice.Draining || p.leadership.leads() {
+			return err
+		}
+		return audit.Check(ctx)
+	})
+}

@@ -1,0 +1,191 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/lifecycle"
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+const maxChildID = 1024
+
+// StartChild starts the call's child, and ends the memo with its id. The child is made by
+// store.NewRun, and gets its id and parent here.
+//
+// The intent is stored first, so that a parent that fails knows every child that may exist.
+func (c *Call) StartChild(ctx context.Context, child store.Run) error {
+	p := c.pass
+	usual := store.ChildID(p.run.ID, c.Memo.Name)
+	// A child of an earlier run with this run's id may still have the usual one.
+	ids := []string{usual, usual + "~" + strconv.FormatInt(p.run.CreatedAt.UnixMilli(), 36)}
+	if len(usual) > maxChildID && !p.unwinding() {
+		return c.Fail(failure.TooLarge("the child's id would be longer than %d bytes; nest children less deeply", maxChildID))
+	}
+	if c.Memo.Child == "" {
+		c.Memo.Child = usual
+	}
+	if p.run.Retries > 0 && !p.lease.Do(func(ctx context.Context) error { return c.findEarlier(ctx, ids) }) {
+		return c.check()
+	}
+	for {
+		old, err := c.insertChild(child)
+		switch {
+		case err != nil:
+			return err
+		case old == nil:
+			return c.Finish(ctx)
+		case c.started(old):
+			if !p.lease.Do(func(ctx context.Context) error { return c.adopt(ctx, old) }) {
+				return c.check()
+			}
+			return c.Finish(ctx)
+		case c.Memo.Child != usual || old.Parent == nil || old.Parent.ID != p.run.ID || old.ChildOf(p.run):
+			return c.Fail(failure.Invalid("run %q exists, and is not this run's child", c.Memo.Child))
+		}
+		c.Memo.Child = ids[1]
+	}
+}
+
+// started reports whether a run is the call's child.
+func (c *Call) started(run *store.Run) bool {
+	return run.ChildOf(c.pass.run) && run.Parent.Key == store.ResultKey(c.key)
+}
+
+// findEarlier looks for the child that the run started before it was retried. If that has failed, it
+// is to be retried too, and what it reported before does not count.
+func (c *Call) findEarlier(ctx context.Context, ids []string) error {
+	for _, id := range ids {
+		child, err := c.pass.env.Runs.Store.Get(ctx, id)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+		case err != nil:
+			return err
+		case c.started(child):
+			c.Memo.Child, c.Memo.ChildRetries = id, child.Retries
+			if lifecycle.CanRetry(child) == nil && child.ParentRetries < c.pass.run.Retries {
+				c.Memo.ChildRetries++
+			}
+			return nil
+		}
+	}
+	return nil
+}
+
+// insertChild stores the intent and then the child. It returns the run that has the id already, if any.
+func (c *Call) insertChild(child store.Run) (existing *store.Run, _ error) {
+	p, runs := c.pass, c.pass.env.Runs
+	if err := c.save(); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	child.ID, child.Group = c.Memo.Child, store.GroupOf(c.Memo.Child)
+	child.Parent = &store.Parent{ID: p.run.ID, Key: store.ResultKey(c.key), Name: c.Memo.Name, CreatedAt: p.run.CreatedAt}
+	child.Retries, child.ParentRetries, child.Relay = c.Memo.ChildRetries, p.run.Retries, p.needsRelay()
+	inserted := p.lease.Do(func(ctx context.Context) error {
+		results, err := runs.Insert(ctx, &child)
+		if err != nil {
+			return err
+		}
+		// Another call may have changed the format meanwhile, and found no child to mark.
+		if existing = results[0].Existing; p.needsRelay() && (!child.Relay || existing != nil && c.started(existing)) {
+			return runs.Store.MarkRelay(ctx, []string{child.ID})
+		}
+		return nil
+	})
+	if !inserted {
+		return nil, c.check()
+	}
+	return existing, nil
+}
+
+func (j *Journal) needsRelay() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.run.Format > store.Format1
+}
+
+// adopt deals with a child that exists already. It retries one that is to be retried. Otherwise an
+// outcome is reported again, in case the parent forgot it.
+func (c *Call) adopt(ctx context.Context, child *store.Run) (err error) {
+	runs := c.pass.env.Runs
+	for child.Ended() {
+		if child.Retries >= c.Memo.ChildRetries {
+			return runs.Report(ctx, child)
+		}
+		if done, err := runs.Reopen(ctx, child, c.pass.run.Retries); done || err != nil {
+			return err
+		}
+		if child, err = runs.Store.Get(ctx, child.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AwaitChild returns a call, which the caller must leave, whose memo has the outcome of the child
+// that the run started under name.
+func AwaitChild(ctx context.Context, name string) (*Call, error) {
+	c, err := awaitResult(ctx, store.KeyOf(name), name)
+	if err == nil && c.Memo.Failure == nil && c.Memo.Output == "" {
+		if err = c.fetchOutput(); err != nil {
+			c.Leave()
+		}
+	}
+	return c, err
+}
+
+func awaitResult(ctx context.Context, key, name string) (*Call, error) {
+	p, err := From(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("child %.140q: %w", name, err)
+	}
+	suffix := "-await"
+	if p.unwinding() { // That the job gave a wait up does not bind this one.
+		suffix = "-unwind"
+	}
+	c, err := enter(ctx, key+suffix, name, store.KindAwait)
+	if err != nil {
+		return nil, err
+	}
+	var arrived bool
+	c.pass.View(func(run *store.Run) { _, arrived = result(key)(run) })
+	// Only a stored memo can have kept an earlier pass from seeing the result.
+	if !arrived || !c.Memo.Due.IsZero() {
+		if err := c.Await(ctx, Wait{Sources: []Source{result(key)}}); err != nil {
+			c.Leave()
+			return nil, err
+		}
+	}
+	c.key = store.ResultKey(key)
+	c.pass.View(func(run *store.Run) { c.Memo = run.Steps[c.key] })
+	return c, nil
+}
+
+// fetchOutput reads a result that the parent had no room for when it was reported.
+func (c *Call) fetchOutput() error {
+	p := c.pass
+	var id string
+	p.View(func(run *store.Run) { id = run.Steps[store.StartKey(c.key)].Child })
+	read := p.lease.Do(func(ctx context.Context) error {
+		child, err := p.env.Runs.Store.Get(ctx, id)
+		if err == nil && child.ChildOf(p.run) {
+			c.Memo.Output = child.Output
+		} else if errors.Is(err, store.ErrNotFound) {
+			return nil
+		}
+		return err
+	})
+	switch {
+	case !read:
+		return c.check()
+	case c.Memo.Output == "":
+		return c.Fail(failure.TooLarge("it succeeded, but its result did not fit into this run, and has expired since"))
+	}
+	return c.save()
+}

@@ -1,0 +1,86 @@
+package memstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+// Store implements store.Store. It has no feed, so a node polls it.
+type Store struct {
+	schedules
+	clock store.Clock
+
+	mu   sync.Mutex
+	runs map[string]*store.Run
+	// queued has the runs that are in a queue, each with its place in the order of creation.
+	queued  map[string]int
+	created map[string]int
+	nodes   map[string]store.Node
+	token   int64
+}
+
+var _ store.Store = (*Store)(nil)
+
+// New returns an empty store.
+func New(clock store.Clock) *Store {
+	return &Store{
+		clock: clock, runs: map[string]*store.Run{}, queued: map[string]int{}, created: map[string]int{}, nodes: map[string]store.Node{},
+	}
+}
+
+func clone(run *store.Run) *store.Run {
+	c := *run
+	c.Steps, c.Inbox, c.History, c.SignalKeys = maps.Clone(c.Steps), slices.Clone(c.Inbox), slices.Clone(c.History), slices.Clone(c.SignalKeys)
+	return &c
+}
+
+// Expire deletes the runs whose retention has passed, as the TTL index does.
+func (m *Store) Expire() {
+	now := m.clock.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.runs, func(_ string, run *store.Run) bool { return !run.ExpiresAt.IsZero() && !run.ExpiresAt.After(now) })
+}
+
+// BuildIndexes implements store.Store.
+func (*Store) BuildIndexes(context.Context) error { return nil }
+
+// WatchWork implements store.Feed.
+func (*Store) WatchWork(ctx context.Context, _ store.Listener) { <-ctx.Done() }
+
+// WatchEnds implements store.Feed.
+func (*Store) WatchEnds(ctx context.Context, _ store.Listener) { <-ctx.Done() }
+
+// A Clock implements store.Clock. It moves only when told to.
+type Clock struct {
+	mu  sync.Mutex
+	now time.Time
+}
+
+// Now implements store.Clock.
+func (c *Clock) Now() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.now
+}
+
+// Latest implements store.Clock.
+func (c *Clock) Latest() time.Time { return c.Now() }
+
+// Refresh implements store.Clock.
+func (*Clock) Refresh(context.Context) error { return nil }
+
+// Sync implements store.Clock.
+func (*Clock) Sync(context.Context) error { return nil }
+
+// AdvanceTo moves the clock on to t, unless it is past.
+func (c *Clock) AdvanceTo(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now = store.Latest(c.now, t)
+}

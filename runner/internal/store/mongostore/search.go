@@ -1,0 +1,76 @@
+package mongostore
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+func (m *Store) search(ctx context.Context, s store.Search, filter bson.M, opts *options.FindOptionsBuilder) ([]store.Candidate, error) {
+	id := bson.M{"$type": "string"}
+	if len(s.Except) > 0 {
+		id["$nin"] = s.Except
+	}
+	filter["_id"], filter["v"], filter["due"] = id, readable(), bson.M{"$lte": s.By}
+	fields := append(ascending("job", "queue", "due"), bson.E{Key: "size", Value: bson.M{"$bsonSize": "$$ROOT"}})
+	return findAll[store.Candidate](ctx, m.runs, filter, opts.SetLimit(int64(s.Limit)).SetProjection(fields))
+}
+
+// Candidates implements store.Queues.
+func (m *Store) Candidates(ctx context.Context, s store.Search) ([]store.Candidate, error) {
+	return m.search(ctx, s, bson.M{"queue": in(s.Queues), "job": in(s.Jobs)}, options.Find().SetHint(m.index("due")).SetSort(ascending("due")))
+}
+
+// FirstDue implements store.Queues. The server reads one key of the index for each job that it finds.
+func (m *Store) FirstDue(ctx context.Context, queue store.Queue, jobs []string) (map[string]time.Time, error) {
+	firsts, err := aggregate[struct {
+		Job string        `bson:"_id"`
+		Due bson.RawValue `bson:"due"`
+	}](ctx, m.runs, m.index("due"),
+		bson.M{"$match": bson.M{"queue": queue, "job": in(jobs)}},
+		bson.M{"$sort": ascending("queue", "job", "due")},
+		bson.M{"$group": bson.M{"_id": "$job", "due": bson.M{"$first": "$due"}}})
+	due := make(map[string]time.Time, len(firsts))
+	for _, first := range firsts {
+		due[first.Job], _ = first.Due.TimeOK() // A damaged run counts as due, and hides no other.
+	}
+	return due, err
+}
+
+// Lapsing implements store.Queues.
+func (m *Store) Lapsing(ctx context.Context, s store.Search) ([]store.Candidate, error) {
+	ours := bson.A{bson.M{"job": in(s.Jobs)}, bson.M{"cancel": true}, bson.M{"endedAt": bson.M{"$exists": true}}}
+	// In $nor twice, the jobs stay out of the index's bounds, which then cost the same for any number.
+	filter := bson.M{"queue": store.Held, "$nor": bson.A{bson.M{"$nor": ours}}}
+	return m.search(ctx, s, filter, options.Find().SetHint(m.index("due")))
+}
+
+// Abandoned implements store.Queues. It finds none until its index is built.
+func (m *Store) Abandoned(ctx context.Context, s store.Search) ([]store.Candidate, error) {
+	index := m.index("cancelling")
+	if index == "" {
+		return nil, nil
+	}
+	filter := bson.M{"cancel": true, "queue": in(s.Queues), "job": bson.M{"$nin": append([]string{}, s.Jobs...)}}
+	return m.search(ctx, s, filter, options.Find().SetHint(index))
+}
+
+// Unrelayed implements store.Queues. Without its index it must scan, so it does only if asked to.
+func (m *Store) Unrelayed(ctx context.Context, limit int, scan bool) ([]string, error) {
+	opts := options.Find().SetLimit(int64(limit)).SetProjection(ascending("_id"))
+	if index := m.index("relay"); index != "" {
+		opts.SetHint(index)
+	} else if !scan {
+		return nil, nil
+	}
+	runs, err := findAll[store.Candidate](ctx, m.runs, bson.M{"relay": true, "endedAt": bson.M{"$gt": time.Time{}}, "v": readable()}, opts)
+	ids := make([]string, len(runs))
+	for i, run := range runs {
+		ids[i] = run.ID
+	}
+	return ids, err
+}

@@ -1,0 +1,77 @@
+package runnertest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/internal/attempt"
+	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/node"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/store/memstore"
+)
+
+// A driver stands in for a node. It makes one attempt at a time, on the caller's goroutine.
+type driver struct {
+	store   *memstore.Store
+	clock   *memstore.Clock
+	env     *attempt.Env
+	catalog func() *node.Catalog
+
+	driving sync.Mutex
+}
+
+// next makes the attempt that is due first, if that is by the given time, and moves the clock there.
+// The store in memory returns no errors.
+func (d *driver) next(by time.Time) bool {
+	ctx, catalog := context.Background(), d.catalog()
+	search := store.Search{Queues: []store.Queue{store.AnyNode}, Jobs: catalog.Names(), By: by, Limit: 1}
+	due, _ := d.store.Candidates(ctx, search)
+	if len(due) == 0 {
+		return false
+	}
+	d.clock.AdvanceTo(due[0].Due)
+	now, ttl := d.clock.Now(), d.env.Runs.TTL
+	runs, _ := d.store.Claim(ctx, store.Claim{
+		IDs: []string{due[0].ID}, Queues: search.Queues, Until: now.Add(ttl.Duration()),
+		Lease: store.Lease{Claim: uuid.NewString(), Node: nodeName, ClaimedAt: now},
+	})
+	for _, run := range runs {
+		l := lease.New(ctx, ctx, run.Hold(), ttl, time.Now())
+		attempt.New(d.env, catalog.Jobs[run.Job], l, run).Execute()
+		l.Close()
+	}
+	return true
+}
+
+func (d *driver) advance(by time.Duration) {
+	d.driving.Lock()
+	defer d.driving.Unlock()
+	until := d.clock.Now().Add(by)
+	for d.next(until) {
+	}
+	d.clock.AdvanceTo(until)
+}
+
+func (d *driver) await(ctx context.Context, _, id string) (*store.Run, error) {
+	// A job that waits for another run's Result holds the lock, and drives that run itself.
+	if _, inJob := runner.Current(ctx); !inJob {
+		d.driving.Lock()
+		defer d.driving.Unlock()
+	}
+	for ctx.Err() == nil {
+		run, err := d.store.GetOutcome(ctx, id)
+		if err != nil || run.Ended() {
+			return run, err
+		}
+		if !d.next(store.Never().Add(-time.Millisecond)) {
+			return nil, fmt.Errorf("it is %s, and no passing of time can end it: send the signal that it waits for, or define every job that it needs", run.State)
+		}
+	}
+	return nil, context.Cause(ctx)
+}
