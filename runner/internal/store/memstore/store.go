@@ -39,14 +39,6 @@ func clone(run *store.Run) *store.Run {
 	return &c
 }
 
-// Expire deletes the runs whose retention has passed, as the TTL index does.
-func (m *Store) Expire() {
-	now := m.clock.Now()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	maps.DeleteFunc(m.runs, func(_ string, run *store.Run) bool { return !run.ExpiresAt.IsZero() && !run.ExpiresAt.After(now) })
-}
-
 // BuildIndexes implements store.Store.
 func (*Store) BuildIndexes(context.Context) error { return nil }
 
