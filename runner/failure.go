@@ -120,6 +120,9 @@ func classify(err error) error {
 	} else if e.Class == failure.Interruption { // Only the runner can say that.
 		e.Class = failure.Retryable
 	}
+	if delayed, ok := errors.AsType[delayedError](err); ok {
+		e.Delay = delayed.delay
+	}
 	for i, stored := range failuresIn(err) {
 		if e.Class, e.Steps = failure.Final, append(e.Steps, stored.Step); i == 0 {
 			e.Stack = stored.Stack

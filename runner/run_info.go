@@ -34,6 +34,7 @@ const (
 	OutcomeFailed      Outcome = "failed"
 	OutcomeCancelled   Outcome = "cancelled"
 	OutcomeParked      Outcome = "parked"
+	OutcomeSnoozed     Outcome = "snoozed"     // see Snooze
 	OutcomeInterrupted Outcome = "interrupted" // by a shutdown or the end of a term, and resumed elsewhere
 	OutcomeCompensated Outcome = "compensated" // the compensations have run
 )
@@ -47,6 +48,9 @@ type RunInfo struct {
 	Schedule string    `json:"schedule,omitempty"`
 	Tick     time.Time `json:"tick,omitzero"`
 	Parent   string    `json:"parent,omitempty"`
+	// Priority and Key are those of [WithPriority] and [WithKey].
+	Priority int    `json:"priority,omitempty"`
+	Key      string `json:"key,omitempty"`
 	// Attempt is the number of the current, next or last attempt, and Node where the last one began.
 	Attempt int    `json:"attempt"`
 	Node    string `json:"node,omitempty"`
@@ -139,7 +143,7 @@ func describeRun(run *store.Run) RunInfo {
 	info := RunInfo{
 		ID: run.ID, Job: run.Job, State: State(run.State), Attempt: run.AttemptNumber(), Node: run.Node,
 		CreatedAt: run.CreatedAt, StartedAt: run.StartedAt, EndedAt: run.EndedAt,
-		CancelRequested: run.Cancel, Failure: fromFailure(run.Failure),
+		CancelRequested: run.Cancel, Failure: fromFailure(run.Failure), Priority: run.Priority, Key: run.Key,
 	}
 	if run.Origin != nil {
 		info.Schedule, info.Tick = run.Origin.Schedule, run.Origin.Tick

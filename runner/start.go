@@ -19,6 +19,7 @@ type startConfig struct {
 	id    *string
 	at    time.Time
 	delay time.Duration
+	order order
 }
 
 // A StartOption configures one run in [Job.Start] or a [Request].
@@ -129,7 +130,7 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if c.at.After(run.Due) {
 		run.Due = store.Ceil(c.at)
 	}
-	return run, nil
+	return run, c.order.apply(run)
 }
 
 // newRun makes a run that is due now, on any node, in the trace of ctx.

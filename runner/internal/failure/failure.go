@@ -59,6 +59,7 @@ type Error struct {
 	Class Class
 	Code  string
 	Stack string
+	Delay Delay
 	// Steps names the steps whose stored failures Cause wraps, outermost first.
 	Steps []string
 }

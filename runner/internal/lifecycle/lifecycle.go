@@ -96,6 +96,7 @@ const (
 	OutcomeFailed      = "failed"
 	OutcomeCancelled   = "cancelled"
 	OutcomeParked      = "parked"
+	OutcomeSnoozed     = "snoozed"
 	OutcomeInterrupted = "interrupted"
 	OutcomeCompensated = "compensated"
 )

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"time"
@@ -65,6 +66,12 @@ func (t *transition) failAttempt() {
 		t.queue(store.Pending, t.Now)
 		return
 	}
+	if t.Err.Snoozes() && !run.Cancel {
+		t.record(OutcomeSnoozed, stored)
+		t.Move.Forget = t.Forget
+		t.queue(store.Pending, t.Latest.Add(t.Err.Delay.After))
+		return
+	}
 	outcome := OutcomeFailed
 	if run.Cancel && stored.Code == failure.CodeCancelled {
 		outcome = OutcomeCancelled
@@ -84,7 +91,7 @@ func (t *transition) failAttempt() {
 	case run.Cancel:
 		t.failRun(failure.ErrCancelled.Stored(), true)
 	default:
-		t.queue(store.Pending, t.Latest.Add(delay))
+		t.queue(store.Pending, t.Latest.Add(cmp.Or(t.Err.Delay.After, delay)))
 	}
 }
 

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -103,15 +104,17 @@ func (c *Call) failed(ctx context.Context, err *failure.Error, backoff lifecycle
 	if c.check() != nil || errors.Is(ctx.Err(), context.Canceled) {
 		return c.cancelled(ctx)
 	}
-	c.Memo.Attempts++
+	if !err.Snoozes() {
+		c.Memo.Attempts++
+	}
 	c.Memo.Failure = err.Stored()
 	c.Memo.Failure.Step = c.Memo.Name
 	delay, again := backoff.After(c.Memo.Attempts, rand.Float64())
-	if !again || err.Class == failure.Final {
+	if !again && !err.Snoozes() || err.Class == failure.Final {
 		c.Memo.Due = time.Time{}
 		return c.Finish(ctx)
 	}
-	c.Memo.Due = store.Ceil(c.clock().Latest().Add(delay))
+	c.Memo.Due = store.Ceil(c.clock().Latest().Add(cmp.Or(err.Delay.After, delay)))
 	p := c.pass
 	p.env.Log.Warn("step failed", "job", p.run.Job, "run", p.run.ID, "step", c.Memo.Name,
 		"attempt", c.Memo.Attempts, "error", c.Memo.Failure.Message, "retry", c.Memo.Due)

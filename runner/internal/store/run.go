@@ -52,6 +52,9 @@ type Run struct {
 	// Relay marks a child whose parent a node of format 1 cannot write. Such a node retires the child
 	// all the same, but leaves this mark, by which a newer one finds the result. It is advisory.
 	Relay bool `bson:"relay,omitempty"`
+	// Priority and Key decide the run's place among those that are due.
+	Priority int    `bson:"priority,omitempty"`
+	Key      string `bson:"key,omitempty"`
 
 	Status `bson:",inline"`
 	Lease  `bson:",inline"`
