@@ -36,6 +36,30 @@ func TestTheCostOfABacklogDoesNotGrowWithTheJobTypes(t *testing.T) {
 	atMost(t, "examined with 300 job types and with 3", cost(300), cost(3), 1.5)
 }
 
+func TestTheCostOfARunDoesNotGrowWithTheIdleNodes(t *testing.T) {
+	t.Parallel()
+	cost := func(nodes int) int64 {
+		db := mongotest.DB(t)
+		done := make(chan none, 1)
+		for range nodes {
+			n := newNode(t, db, runner.WithTTL(time.Hour)) // What it polls goes by the time, and not by the runs.
+			task(n, "job", func(context.Context) error { done <- none{}; return nil })
+			defer n.start()()
+		}
+		client := newNode(t, db)
+		mongotest.Eventually(t, "the nodes", func() bool { return len(must(client.Nodes(t.Context()))(t)) == nodes })
+		oneByOne := func(runs int) {
+			for range runs {
+				begin(t, runner.Remote[none, none](client.Runner, "job"))
+				mongotest.Receive(t, "the run", done)
+			}
+		}
+		oneByOne(10) // Meanwhile the nodes learn of each other.
+		return examined(t, db, func() { oneByOne(40) })
+	}
+	atMost(t, "examined with 12 nodes and with 1", cost(12), cost(1), 2)
+}
+
 func TestTheBytesOfAnEventDoNotGrowWithTheRunsEarlierSteps(t *testing.T) {
 	t.Parallel()
 	server := mongotest.Start(t) // Other tests would push this one's entries out of a shared oplog.

@@ -22,10 +22,14 @@ const (
 	maxClaimBytes = 8 << 20
 )
 
+// maxAnnounced is the largest claim that other nodes hear of. They would rather search once than hear of more.
+const maxAnnounced = 4
+
 // A claimer claims runs, and makes their attempts.
 type claimer struct {
 	site     *site
 	attempts *attempts
+	peers    *peers
 	cache    cache
 
 	mu sync.Mutex
@@ -109,6 +113,9 @@ func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
 	s := c.site
 	sent, posts := time.Now(), c.attempts.posts.Load()
 	claim.Lease.Claim, claim.Lease.Node, claim.Lease.ClaimedAt = uuid.NewString(), s.Name, s.clock.Now()
+	if len(claim.IDs) <= maxAnnounced && c.peers.alike() > 0 {
+		claim.Lease.Claim = store.Announced + claim.Lease.Claim
+	}
 	earlier := c.cache.take(claim.IDs)
 	claim.Known = make(map[string]store.Known, len(earlier))
 	for id, run := range earlier {

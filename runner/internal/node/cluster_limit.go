@@ -22,6 +22,7 @@ const (
 	permitTurn = 5 * time.Second
 	// permitIdle is how long a node whose slots are taken keeps a permit that it cannot use.
 	permitIdle = time.Second
+	maxGather  = 20 * time.Millisecond
 )
 
 var errPermitLost = failure.New(failure.Interruption, failure.CodeInterrupted, "cut short: the permit of the job's cluster limit was lost")
@@ -52,7 +53,9 @@ type permits struct {
 
 type permit struct {
 	*mongolock.Lease
-	granted, idleSince time.Time
+	granted time.Time
+	// since is when it was last taken or given back.
+	since time.Time
 }
 
 // pool returns a job's permits. The caller holds mu.
@@ -93,6 +96,7 @@ func (c *clusterLimits) pass(job *attempt.Job, _ store.Candidate, t *ticket) boo
 			c.release(p, next)
 			continue
 		}
+		next.since = time.Now()
 		t.guards = append(t.guards, lease.Guard{Lease: next.Lease, Loss: errPermitLost})
 		t.returns = append(t.returns, func() { c.giveBack(p, next) })
 		return true
@@ -101,15 +105,19 @@ func (c *clusterLimits) pass(job *attempt.Job, _ store.Candidate, t *ticket) boo
 	return false
 }
 
+// giveBack wakes the dispatcher a little later, so that one claim serves the permits that come back at
+// about the same time. That idles a permit for at most a twentieth of the time that it was used.
 func (c *clusterLimits) giveBack(p *permits, used permit) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if used.idleSince = time.Now(); used.idleSince.Sub(used.granted) > permitTurn || c.site.taking.Err() != nil {
+	now := time.Now()
+	gather := min(now.Sub(used.since)/20, maxGather)
+	if used.since = now; now.Sub(used.granted) > permitTurn || c.site.taking.Err() != nil {
 		c.release(p, used)
 	} else {
 		p.idle = append(p.idle, used)
 	}
-	c.alarm.Ring()
+	c.alarm.Set(c.site.clock.Now().Add(gather))
 }
 
 // release lets a permit go. The caller holds mu.
@@ -135,7 +143,7 @@ func (c *clusterLimits) adjust(backlog bool) {
 			if !backlog {
 				keep = permitIdle / 20
 			}
-			if left := keep - time.Since(unused.idleSince); left > 0 && c.site.taking.Err() == nil {
+			if left := keep - time.Since(unused.since); left > 0 && c.site.taking.Err() == nil {
 				c.alarm.Set(c.site.clock.Now().Add(left + time.Millisecond))
 				return false
 			}
@@ -164,7 +172,7 @@ func (c *clusterLimits) seek(key limit, p *permits) {
 	}
 	c.mu.Unlock()
 	if err == nil {
-		c.giveBack(p, permit{Lease: granted, granted: time.Now()})
+		c.giveBack(p, permit{Lease: granted, granted: time.Now(), since: time.Now()})
 	}
 	c.alarm.Ring()
 }

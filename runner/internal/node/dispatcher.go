@@ -17,6 +17,7 @@ type dispatcher struct {
 	admission *admission
 	claims    *claimer
 	peers     *peers
+	standby   *standby
 
 	// Only Run's goroutine has these.
 	survey survey
@@ -39,9 +40,11 @@ func (d *dispatcher) Run() {
 // hear sets the alarm for a run that is due, or will be.
 func (d *dispatcher) hear(e store.Event) {
 	switch {
+	case e.Claimed:
+		d.standby.claimed(e.ID)
 	case e.Due.IsZero() || e.Queue == store.Held || e.Job != "" && d.site.Catalog().Jobs[e.Job] == nil:
 	case e.Queue != store.Leader:
-		d.alarm.Set(e.Due.Add(d.peers.delay(e.ID)))
+		d.standby.expect(e, d.peers.delay(e.ID))
 	case d.admission.leadership.leads():
 		d.alarm.Set(e.Due)
 	}

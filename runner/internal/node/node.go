@@ -84,10 +84,11 @@ func New(ctx context.Context, cfg Config) *Node {
 	s.taking, s.stopTaking = context.WithCancel(s.jobs)
 
 	n := &Node{site: s, attempts: newAttempts(s), peers: newPeers(s)}
-	claims, room := &claimer{site: s, attempts: n.attempts}, wake.NewAlarm()
+	claims, room := &claimer{site: s, attempts: n.attempts, peers: n.peers}, wake.NewAlarm()
 	n.leadership = newLeadership(s, n.peers, room)
 	n.admission = newAdmission(s, n.leadership, room)
 	n.dispatcher = &dispatcher{site: s, alarm: room, admission: n.admission, claims: claims, peers: n.peers}
+	n.dispatcher.standby = &standby{site: s, alarm: wake.NewAlarm(), dispatcher: room, runs: map[string]time.Time{}}
 	n.rescuer = &rescuer{site: s, lapses: wake.NewAlarm(), strays: wake.NewAlarm(), claims: claims, peers: n.peers}
 	n.mailbox = &mailbox{site: s, alarm: wake.NewAlarm(), attempts: n.attempts}
 	n.presence = &presence{site: s, alarm: wake.NewAlarm(), attempts: n.attempts, leadership: n.leadership}
@@ -111,6 +112,7 @@ func (n *Node) Run(ctx context.Context) (err error) {
 	}
 	var support sync.WaitGroup
 	support.Go(renewer{site: s, attempts: n.attempts}.Run)
+	support.Go(n.dispatcher.standby.Run)
 	support.Go(n.mailbox.Run)
 	support.Go(n.presence.Run)
 	support.Go(func() { n.peers.Run(n.leadership.reconsider) })

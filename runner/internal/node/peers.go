@@ -91,7 +91,7 @@ func (p *peers) delay(id string) time.Duration {
 			rank++
 		}
 	}
-	return min(time.Duration(rank*rank)*50*time.Millisecond, time.Second)
+	return min(time.Duration(rank)*250*time.Millisecond, time.Second)
 }
 
 func hash(text string) uint64 {

@@ -70,7 +70,8 @@ func step(name string) op {
 func handledFailure(name string) op {
 	return func(ctx context.Context, w *world) (string, error) {
 		word, err := brokenStep(name)(ctx, w)
-		if runner.Code(err) != "broken" {
+		// A step that an errgroup has cancelled returns the cause, which is another's failure.
+		if f, _ := errors.AsType[*runner.Failure](err); f == nil || f.Step != name {
 			return word, err
 		}
 		if _, err := step(name+" instead")(ctx, w); err != nil {

@@ -56,6 +56,9 @@ type Candidate struct {
 	Size int `bson:"size"`
 }
 
+// Announced begins the name of a claim that the feed is to tell of.
+const Announced = "announced-"
+
 // A Claim takes runs under a lease. It may be repeated.
 type Claim struct {
 	IDs    []string

@@ -27,6 +27,8 @@ type Event struct {
 	Posted    bool `bson:"posted"`
 	SlotFreed bool `bson:"slotFreed"`
 	Ended     bool `bson:"ended"`
+	// Claimed says that a node has taken the run, with an announced claim.
+	Claimed bool `bson:"claimed"`
 }
 
 // A Listener receives a feed.

@@ -37,6 +37,7 @@ func (m *Store) WatchWork(ctx context.Context, l store.Listener) {
 			bson.M{changed + "queue": ready},
 			bson.M{changed + "version": exists},
 			bson.M{removed: "slot"},
+			bson.M{changed + "claim": bson.M{"$regex": "^" + store.Announced}},
 			bson.M{"operationType": "replace"}, // how the server may log a message to a small run
 		}},
 		{m.schedules, bson.A{bson.M{"operationType": "insert"}, bson.M{changed + "edit": exists}}},
@@ -136,6 +137,7 @@ func (m *Store) event() bson.M {
 		"due":       written("due"),
 		"posted":    bson.M{"$gt": bson.A{written("version"), 0}},
 		"slotFreed": bson.M{"$in": bson.A{"slot", orEmpty(removed)}},
+		"claimed":   bson.M{"$gt": bson.A{"$" + changed + "claim", nil}},
 		"ended":     bson.M{"$gt": bson.A{written("endedAt"), nil}},
 	}
 }
