@@ -13,6 +13,11 @@
 // or sun. If either day field begins with a star, a day must match both;
 // otherwise it may match either.
 //
+// In the day of the month, L is the last day, L-3 the third before it, 15W the
+// day from Monday to Friday that is nearest to the 15th within the month, and
+// LW the last such day. In the day of the week, 5L is the month's last Friday,
+// and fri#2 its second.
+//
 // The descriptors @hourly, @daily (@midnight), @weekly, @monthly and @yearly
 // (@annually) stand for five fields. "@every 90s" ticks at the multiples of a
 // duration since the Unix epoch, whatever the zone.
@@ -40,6 +45,10 @@ const (
 	// calendarCycle is the 400 years after which dates and weekdays repeat.
 	calendarCycle = 146097 * secondsPerDay
 )
+
+// ErrNeverFires means that an expression is well formed, but names no time that
+// exists, as "0 0 31 2 *" does.
+var ErrNeverFires = errors.New("it never fires")
 
 // A Schedule is a parsed expression in a time zone. It is immutable, and safe
 // for concurrent use. Make one with [Parse].
@@ -108,7 +117,7 @@ func parse(words []string, loc *time.Location) (*Schedule, error) {
 	}
 	// By 2100 every zone has left its list of dated changes for a yearly rule.
 	if s.Next(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
-		return nil, fmt.Errorf("it never fires: clocks in %s skip all the times it names; choose another hour", loc)
+		return nil, fmt.Errorf("%w: clocks in %s skip all the times it names; choose another hour", ErrNeverFires, loc)
 	}
 	return s, nil
 }

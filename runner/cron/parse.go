@@ -1,6 +1,7 @@
 package cron
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -60,14 +61,29 @@ func parsePattern(words []string) (*pattern, error) {
 	default:
 		return nil, fmt.Errorf("want 5 fields (minute hour day-of-month month day-of-week), or 6 with seconds first, not %d", len(words))
 	}
+	p := &pattern{}
 	plain := make([]string, len(words))
 	for i, f := range fields() {
 		var err error
-		if plain[i], err = f.normalize(words[i]); err != nil {
+		items := strings.Split(words[i], ",")
+		switch i {
+		case monthDayField:
+			items, p.monthDays.rules, err = cutRules(words[i], f.monthDayRule)
+		case weekdayField:
+			items, p.weekdays.rules, err = cutRules(words[i], f.weekdayRule)
+		}
+		if err == nil {
+			plain[i], err = f.normalize(items)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s field %q: %w", f.name, words[i], err)
 		}
 	}
 	parser := robfig.NewParser(robfig.Second | robfig.Minute | robfig.Hour | robfig.Dom | robfig.Month | robfig.Dow)
+	// To robfig/cron a lone comma is the empty set, as a field of nothing but rules is.
+	for i := range plain {
+		plain[i] = cmp.Or(plain[i], ",")
+	}
 	parsed, err := parser.Parse("TZ=UTC " + strings.Join(plain, " "))
 	if err != nil {
 		return nil, err
@@ -79,12 +95,11 @@ func parsePattern(words []string) (*pattern, error) {
 
 	starred := func(word string) bool { return word[0] == '*' || word[0] == '?' }
 	minute, hour, dom, month, dow := words[1], words[2], words[3], words[4], words[5]
-	if starred(dom) || starred(dow) {
-		spec.Dom |= bothDays
-	}
-	p := &pattern{spec: spec, fixed: !starred(minute) && !starred(hour)}
+	p.spec, p.fixed, p.bothDays = spec, !starred(minute) && !starred(hour), starred(dom) || starred(dow)
+	p.monthDays.set, p.weekdays.set = spec.Dom, spec.Dow
+	spec.Dom, spec.Dow = everyDay, everyDay
 	if !p.hasDate() {
-		return nil, fmt.Errorf("it never fires: month %q has no day-of-month %q; choose an earlier day or another month", month, dom)
+		return nil, fmt.Errorf("%w: month %q has no day-of-month %q; choose an earlier day or another month", ErrNeverFires, month, dom)
 	}
 	return p, nil
 }
@@ -96,6 +111,9 @@ type field struct {
 	names    []string // of the values from min on
 	week     bool     // max is a second name for min, as 7 is for Sunday
 }
+
+// The positions of the day fields.
+const monthDayField, weekdayField = 3, 5
 
 func fields() [6]field {
 	return [...]field{
@@ -116,9 +134,9 @@ func fields() [6]field {
 // normalize checks a field and rewrites it as numeric ranges, which mean the
 // same to robfig/cron as to cron(8). Left to itself, robfig/cron refuses 7 for
 // Sunday, takes "*-5" and ",", and does not say which field is wrong.
-func (f field) normalize(text string) (string, error) {
+func (f field) normalize(items []string) (string, error) {
 	var ranges []string
-	for item := range strings.SplitSeq(text, ",") {
+	for _, item := range items {
 		lo, hi, step, err := f.item(item)
 		if err != nil {
 			return "", err
@@ -205,8 +223,10 @@ func (f field) value(text string) (int, error) {
 	switch bare := strings.Trim(lower, "0123456789"); {
 	case strings.Contains(text, "~"):
 		return 0, fmt.Errorf("~ picks a value only in a crontab file; %s", cure)
-	case bare == "l" || bare == "w" || bare == "lw" || bare == "h" || strings.Contains(text, "#"):
-		return 0, fmt.Errorf("the extensions L, W, H and # are not supported; %s", cure)
+	case bare == "h":
+		return 0, fmt.Errorf("the extension H is not supported, but a crontab file has ~; %s", cure)
+	case bare == "l" || bare == "w" || bare == "lw" || strings.Contains(text, "#"):
+		return 0, fmt.Errorf("the letters L and W stand alone in the day-of-month field (L, 15W), and L and # in the day-of-week field (5L, 5#2); %s", cure)
 	}
 	return 0, fmt.Errorf("%q is not allowed; %s", text, cure)
 }

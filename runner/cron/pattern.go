@@ -2,31 +2,43 @@ package cron
 
 import (
 	"math/bits"
+	"slices"
 	"time"
 
 	robfig "github.com/robfig/cron/v3"
 )
 
-// bothDays is the bit of a day field by which robfig/cron requires a day to
-// match both day fields, rather than either.
-const bothDays = 1 << 63
+// everyDay is a day field of robfig/cron that leaves the days to [pattern.matchesDay].
+const everyDay = 1<<32 - 1
 
 // A pattern is a set of wall-clock readings, with no zone. robfig/cron steps
-// through it in UTC, where no reading is skipped or repeated.
+// through its months and times in UTC, where no reading is skipped or repeated.
 type pattern struct {
-	spec  *robfig.SpecSchedule
-	fixed bool // neither the minute nor the hour begins with a star
+	spec                *robfig.SpecSchedule
+	monthDays, weekdays days
+	bothDays            bool // a day must match both day fields, rather than either
+	fixed               bool // neither the minute nor the hour begins with a star
+}
+
+// days is a day field.
+type days struct {
+	set   uint64
+	rules []dayRule
+}
+
+func (d days) match(value int, t time.Time) bool {
+	return has(d.set, int64(value)) || slices.ContainsFunc(d.rules, func(rule dayRule) bool { return rule(dateOf(t)) })
 }
 
 // first returns the earliest reading in [from, to] that matches.
 func (p *pattern) first(from, to int64) (int64, bool) {
-	// robfig/cron gives up after five years, and leap days can be eight apart.
-	const reach = 5 * 365 * secondsPerDay
-	// It also reports that as the zero time, so keep clear of the year 1.
+	// robfig/cron reports a failure as the zero time, so keep clear of the year 1.
 	shift := floorDiv(from, calendarCycle) * calendarCycle
-	for ; from <= to; from += reach {
-		if next := p.spec.Next(time.Unix(from-shift-1, 0).UTC()); !next.IsZero() {
-			wall := next.Unix() + shift
+	for day := floorDiv(from, secondsPerDay) * secondsPerDay; day <= to; day += secondsPerDay {
+		if !p.matchesDay(time.Unix(day, 0).UTC()) {
+			continue
+		}
+		if wall := p.spec.Next(time.Unix(max(from, day)-shift-1, 0).UTC()).Unix() + shift; wall < day+secondsPerDay {
 			return wall, wall <= to
 		}
 	}
@@ -49,8 +61,8 @@ func (p *pattern) matchesDay(t time.Time) bool {
 	if !has(p.spec.Month, int64(month)) {
 		return false
 	}
-	dom, dow := has(p.spec.Dom, int64(day)), has(p.spec.Dow, int64(t.Weekday()))
-	if p.spec.Dom&bothDays != 0 {
+	dom, dow := p.monthDays.match(day, t), p.weekdays.match(int(t.Weekday()), t)
+	if p.bothDays {
 		return dom && dow
 	}
 	return dom || dow
@@ -70,20 +82,12 @@ func (p *pattern) timesBefore(n int64) int64 {
 	return total
 }
 
-// hasDate reports whether any day matches. Every date, leap day included,
-// falls on every day of the week sooner or later.
+// hasDate reports whether any day matches. Any 28 years of a century have every
+// kind of year that there is.
 func (p *pattern) hasDate() bool {
-	if p.spec.Dom&bothDays == 0 {
-		return true
-	}
-	const leapYear = 2000
-	for month := time.January; month <= time.December; month++ {
-		days := time.Date(leapYear, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-		if has(p.spec.Month, int64(month)) && below(p.spec.Dom, int64(days)+1) > 0 {
-			return true
-		}
-	}
-	return false
+	from := time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)
+	_, found := p.first(from.Unix(), from.AddDate(28, 0, 0).Unix())
+	return found
 }
 
 func has(set uint64, n int64) bool { return set&(1<<n) != 0 }
