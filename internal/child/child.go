@@ -39,6 +39,11 @@ type Command struct {
 	// after Run returns. While it blocks the command's writes block, but the
 	// lease is still enforced.
 	Output func(Line)
+	// Raw, if set, is called as Output is, with the bytes of each line as they
+	// were written. They are valid only during the call.
+	Raw func(data []byte, stderr bool)
+	// Secrets are replaced by [Masked] in all of the output.
+	Secrets []string
 	// Attach runs the command as a shell would, in place of Stdin, Output and
 	// [Result.Tail]. It inherits the caller's open files and can use its
 	// terminal. SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1 and SIGUSR2 are

@@ -32,6 +32,7 @@ type Line struct {
 // output merges a command's two streams, line by line.
 type output struct {
 	emit func(Line)
+	raw  func(data []byte, stderr bool)
 
 	mu    sync.Mutex
 	last  []byte // at least the last MaxTail bytes
@@ -81,6 +82,9 @@ func (o *output) add(raw []byte, line Line) {
 		o.last = append(o.last[:0], o.last[len(o.last)-MaxTail:]...)
 	}
 	o.last = append(o.last, raw...)
+	if o.raw != nil {
+		o.raw(raw, line.Stderr)
+	}
 	if o.emit != nil {
 		if text, ok := bytes.CutSuffix(raw, []byte("\n")); ok {
 			raw = bytes.TrimSuffix(text, []byte("\r"))

@@ -13,18 +13,19 @@ type stdio [3]*os.File
 
 // streams feeds a command's input and collects its output.
 type streams struct {
-	files stdio // the command's ends
-	ours  stdio // empty for an attached command
-	stdin string
-	out   output
-	wg    sync.WaitGroup
+	files   stdio // the command's ends
+	ours    stdio // empty for an attached command
+	stdin   string
+	secrets []string
+	out     output
+	wg      sync.WaitGroup
 }
 
 func openStreams(c Command) (*streams, error) {
 	if c.Attach {
 		return &streams{files: stdio{os.Stdin, os.Stdout, os.Stderr}}, nil
 	}
-	s := &streams{stdin: c.Stdin, out: output{emit: c.Output}}
+	s := &streams{stdin: c.Stdin, secrets: c.Secrets, out: output{emit: c.Output, raw: c.Raw}}
 	for i := range s.files {
 		r, w, err := os.Pipe()
 		if err != nil {
@@ -50,8 +51,8 @@ func (s *streams) start() {
 		_, _ = io.WriteString(s.ours[0], s.stdin) // a command need not read its input
 		closeAll(s.ours[0])
 	})
-	s.wg.Go(func() { s.out.read(&pipeReader{pipe: s.ours[1]}, false) })
-	s.wg.Go(func() { s.out.read(&pipeReader{pipe: s.ours[2]}, true) })
+	s.wg.Go(func() { s.out.read(mask(&pipeReader{pipe: s.ours[1]}, s.secrets), false) })
+	s.wg.Go(func() { s.out.read(mask(&pipeReader{pipe: s.ours[2]}, s.secrets), true) })
 }
 
 // finish collects what is left once the command is gone, and returns the tail.

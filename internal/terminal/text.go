@@ -31,6 +31,33 @@ func Line(s string) string { return escape(s, "") }
 // Lines is [Line] for text that keeps its newlines and tabs.
 func Lines(s string) string { return escape(s, "\n\t") }
 
+// Safe returns w itself unless it is a terminal, and then a writer that applies [Lines].
+func Safe(w io.Writer) io.Writer {
+	if !Is(w) {
+		return w
+	}
+	return &safeWriter{w: w}
+}
+
+// A safeWriter holds back the start of a character, or of a CRLF, until the rest has come.
+type safeWriter struct {
+	w    io.Writer
+	held []byte
+}
+
+func (s *safeWriter) Write(p []byte) (int, error) {
+	text := append(s.held, p...) //nolint:gocritic // What is held next is cut from text.
+	end := len(text)
+	for i := max(end-utf8.UTFMax+1, 0); i < end; i++ {
+		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) || text[i] == '\r' && i == end-1 {
+			end = i
+		}
+	}
+	s.held = bytes.Clone(text[end:])
+	_, err := io.WriteString(s.w, Lines(strings.ReplaceAll(string(text[:end]), "\r\n", "\n")))
+	return len(p), err
+}
+
 func acts(r rune) bool {
 	return unicode.IsControl(r) || r >= '\u061c' && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }

@@ -5,6 +5,10 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/tenure/tenure/mongolock"
 )
@@ -19,4 +23,11 @@ func Locks(ctx context.Context, coll *mongo.Collection, opts ...mongolock.Client
 		}
 	}
 	return mongolock.New(ctx, coll, opts...)
+}
+
+// Collection returns one of a namespace's collections. As the runner's are, it is
+// read and written with majority concern on the primary, whatever the URI says.
+func Collection(db *mongo.Database, namespace, name string) *mongo.Collection {
+	return db.Collection("tenure_"+namespace+"_"+name, options.Collection().
+		SetWriteConcern(writeconcern.Majority()).SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()))
 }
