@@ -30,6 +30,31 @@ groups:
           summary: "{{ $labels.tenure_job }} does not fire, because the leader lacks it"
           description: Give every replica the same crontab, or give the odd one a namespace of its own.
 
+      - alert: TenureJobVanished
+        # It fires for a day. Editing an entry that has no name option also makes its job vanish.
+        expr: >
+          (
+            max by (job, tenure_namespace, tenure_job) (max_over_time(tenure_job_scheduled[1d])) == 1
+            unless max by (job, tenure_namespace, tenure_job) (tenure_job_scheduled) == 1
+            unless max by (job, tenure_namespace, tenure_job) (tenure_job_dormant) == 1
+          )
+          and on (job, tenure_namespace) max by (job, tenure_namespace) (tenure_metrics_partial) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenure_job }} is no longer in the crontab"
+          description: It does not run any more. If that is meant, silence this alert.
+
+      - alert: TenureTicksDropped
+        # Ticks are dropped when an outage ends, so the count is compared with one from before that.
+        expr: >
+          max by (job, tenure_namespace, tenure_job) (tenure_job_dropped_ticks)
+          - max by (job, tenure_namespace, tenure_job) (max_over_time(tenure_job_dropped_ticks[1d] offset 15m)) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenure_job }} has missed {{ $value }} ticks"
+          description: They came while nobody could fire them. `scheduler backfill` runs them.
+
       - alert: TenureJobStuck
         # An attempt has taken six hours, or a quarter of an hour and has cost the job a tick.
         expr: >
@@ -50,6 +75,25 @@ groups:
         annotations:
           summary: "Nobody leads {{ $labels.tenure_namespace }}"
           description: No tick is being fired. The replicas' logs say why none can take office.
+
+      - alert: TenureReloadFailed
+        expr: tenure_reload_failed == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its crontab"
+          description: It runs the old jobs, and will not start again. Its log names the bad lines.
+
+      - alert: TenureNamespaceDown
+        # It fires for a day after the last replica of a namespace was scraped.
+        expr: >
+          max by (job, tenure_namespace) (max_over_time(tenure_node_leading[1d]))
+          unless max by (job, tenure_namespace) (tenure_node_leading)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No replica of {{ $labels.tenure_namespace }} can be scraped"
+          description: None of its jobs may be running, and its other alerts are blind.
 
       - alert: TenureDatabaseDown
         expr: tenure_database_up == 0

@@ -44,3 +44,31 @@ tests:
           - { labels: '{alertname="TenureNoLeader"}', value: 1 }
           - { labels: '{alertname="TenureDatabaseDown"}', value: 1 }
           - { labels: '{alertname="TenureDown"}', value: 1 }
+
+  - name: A job that did not run raises an alert, and its neighbours none.
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tenure",instance="a"}', values: 1x60 }
+      - { series: 'tenure_node_leading{job="tenure",instance="a",tenure_namespace="up"}', values: 0x60 }
+      - { series: 'tenure_node_leading{job="tenure",instance="replaced",tenure_namespace="up"}', values: 1x20 stale }
+      - { series: 'tenure_node_leading{job="tenure",instance="b",tenure_namespace="down"}', values: 1x20 stale }
+      - { series: 'tenure_metrics_partial{job="tenure",tenure_namespace="up"}', values: 0x60 }
+      - { series: 'tenure_job_scheduled{job="tenure",tenure_namespace="down",tenure_job="unseen"}', values: 1x20 stale }
+      - { series: 'tenure_job_scheduled{job="tenure",tenure_namespace="up",tenure_job="kept"}', values: 1x60 }
+      - { series: 'tenure_job_scheduled{job="tenure",tenure_namespace="up",tenure_job="removed"}', values: 1x20 stale }
+      - { series: 'tenure_job_scheduled{job="tenure",tenure_namespace="up",tenure_job="failed-and-removed"}', values: 1x20 0x39 }
+      - { series: 'tenure_job_scheduled{job="tenure",tenure_namespace="up",tenure_job="unscheduled"}', values: 0x60 }
+      - { series: 'tenure_job_dropped_ticks{job="tenure",tenure_namespace="up",tenure_job="kept"}', values: 0x10 4x49 }
+      - { series: 'tenure_job_dropped_ticks{job="tenure",instance="replaced",tenure_namespace="up",tenure_job="missed"}', values: 1x20 stale }
+      - { series: 'tenure_job_dropped_ticks{job="tenure",instance="a",tenure_namespace="up",tenure_job="missed"}', values: _x55 7x5 }
+      - { series: 'tenure_reload_failed{job="tenure",instance="a",tenure_namespace="up"}', values: 0x50 1x9 }
+      - { series: 'tenure_reload_failed{job="tenure",instance="c",tenure_namespace="mended"}', values: 1x50 0x9 }
+    promql_expr_test:
+      - expr: count by (alertname, tenure_namespace, tenure_job) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="TenureNamespaceDown",tenure_namespace="down"}', value: 1 }
+          - { labels: '{alertname="TenureJobVanished",tenure_namespace="up",tenure_job="removed"}', value: 1 }
+          - { labels: '{alertname="TenureJobVanished",tenure_namespace="up",tenure_job="failed-and-removed"}', value: 1 }
+          - { labels: '{alertname="TenureTicksDropped",tenure_namespace="up",tenure_job="missed"}', value: 1 }
+          - { labels: '{alertname="TenureReloadFailed",tenure_namespace="up"}', value: 1 }

@@ -39,9 +39,9 @@ spec:
       containers:
         - name: scheduler
           image: scheduler # Put your registry and tag here.
-          args: [run, --listen, "0.0.0.0:8080", --log-format, json, /etc/tenure/crontab]
+          args: [run, --watch, --listen, "0.0.0.0:8080", --log-format, json, /etc/tenure/crontab]
           env:
-            - name: MONGODB_URI
+            - name: SCHEDULER_URI
               valueFrom:
                 secretKeyRef: { name: tenure, key: uri }
             - name: SCHEDULER_TOKEN

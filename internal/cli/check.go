@@ -76,6 +76,10 @@ MongoDB. The exit code is 1 if a line is bad; warnings leave it 0.`,
 }
 
 func (a *app) check(paths []string, config crontab.Config, after time.Time) error {
+	labels, err := a.labelMap()
+	if err != nil {
+		return err
+	}
 	table, err := crontab.Load(paths, config)
 	var problems []crontab.Problem
 	if bad, ok := errors.AsType[*crontab.Error](err); ok {
@@ -84,7 +88,7 @@ func (a *app) check(paths []string, config crontab.Config, after time.Time) erro
 		return err
 	}
 	// The files may be meant for another machine, with other users.
-	_, refusals, doubts := cronjobs.Prepare(table.Entries)
+	_, refusals, doubts := cronjobs.Prepare(table.Entries, labels)
 	for i := range refusals {
 		refusals[i].Message = `"scheduler run" would refuse this here: ` + refusals[i].Message
 	}
@@ -110,7 +114,7 @@ func describeEntry(e crontab.Entry, after time.Time) checkedJob {
 	if start := e.Options.Start; start.After(after) {
 		after = start.Add(-time.Nanosecond)
 	}
-	for !e.Reboot && len(job.Next) < 5 {
+	for e.Schedule != nil && len(job.Next) < 5 {
 		after = e.Schedule.Next(after)
 		if end := e.Options.End; !end.IsZero() && after.After(end) || after.Year() > lastYear {
 			break
@@ -130,10 +134,13 @@ func (r checkReport) text() string {
 	table := terminal.Table{{"NAME", "SCHEDULE", "ZONE", "NEXT TICK", "USER", "COMMAND"}}
 	for _, j := range r.Jobs {
 		next := "never"
-		if len(j.Next) > 0 {
+		switch {
+		case len(j.Next) > 0:
 			next = j.Next[0].Format(time.RFC3339)
-		} else if j.Expr == "@reboot" {
+		case j.Expr == "@reboot":
 			next = "at each start"
+		case j.Expr == crontab.Manual:
+			next = "on trigger"
 		}
 		table.Add(j.Name, j.Expr, j.Zone, next, j.User, j.Command)
 	}

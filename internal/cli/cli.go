@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tenure/tenure/internal/connect"
 	"github.com/tenure/tenure/internal/crontab"
@@ -46,6 +47,8 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 type app struct {
 	settings
 	stdout, stderr io.Writer
+	// db is the database, while a command has it open.
+	db *mongo.Database
 	// begun is set once the command line has been accepted.
 	begun bool
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,14 +24,15 @@ func (a *app) onSchedule(cmd *cobra.Command, do func(ctx context.Context, r *run
 }
 
 // onRun makes cmd a command that acts on the run that its argument names, and
-// then reports on it.
-func (a *app) onRun(cmd *cobra.Command, do func(ctx context.Context, r *runner.Runner, id string) error, said func(runner.RunInfo) string) *cobra.Command {
+// then reports on it. do returns the run's id.
+func (a *app) onRun(cmd *cobra.Command, do func(ctx context.Context, r *runner.Runner, name string) (string, error), said func(runner.RunInfo) string) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = takes(1, 1), a.completing(runIDs)
 	return a.onNamespace(cmd, func(ctx context.Context, r *runner.Runner, args []string) error {
-		if err := do(ctx, r, args[0]); err != nil {
+		id, err := do(ctx, r, args[0])
+		if err != nil {
 			return runError(ctx, r, args[0], err)
 		}
-		run, err := r.DescribeRun(ctx, args[0])
+		run, err := r.DescribeRun(ctx, id)
 		if err != nil {
 			return err
 		}
@@ -179,13 +181,38 @@ func parseSpan(from, through string, zone *time.Location) (first, last time.Time
 	return first, last, err
 }
 
+// cancel cancels the run with the id, or else the one unfinished run of the job or schedule with the name.
+func cancel(ctx context.Context, r *runner.Runner, name string) (string, error) {
+	missing := r.Cancel(ctx, name)
+	if !errors.Is(missing, runner.ErrNotFound) || name == "" {
+		return name, missing
+	}
+	unfinished := []runner.State{runner.StatePending, runner.StateRunning, runner.StateWaiting}
+	for _, filter := range []runner.RunFilter{{Job: name}, {Schedule: name}} {
+		filter.States, filter.Limit = unfinished, 5
+		switch page, err := r.ListRuns(ctx, filter); {
+		case err != nil:
+			return "", err
+		case len(page.Runs) == 1:
+			return page.Runs[0].ID, r.Cancel(ctx, page.Runs[0].ID)
+		case len(page.Runs) > 1:
+			return "", fmt.Errorf("%q has several unfinished runs; name one, such as %s", name, strings.Join(idsOf(page.Runs), " or "))
+		}
+	}
+	if slices.Contains(jobAndScheduleNames(ctx, r), name) {
+		return "", fmt.Errorf("%q has no unfinished run", name)
+	}
+	return "", missing
+}
+
 func (a *app) cancelCommand() *cobra.Command {
-	cancel := func(ctx context.Context, r *runner.Runner, id string) error { return r.Cancel(ctx, id) }
 	return a.onRun(&cobra.Command{
-		Use:     "cancel RUN",
-		Short:   "Stop a run",
-		Long:    `Stop a run, without waiting for it. A command gets SIGTERM, then SIGKILL, and is not retried.`,
-		Example: `  scheduler cancel backup@2027-01-31T01:30:00Z`,
+		Use:   "cancel RUN|JOB",
+		Short: "Stop a run",
+		Long: `Stop a run, or a job's unfinished run, without waiting for it. A command gets
+SIGTERM, then SIGKILL, and is not retried.`,
+		Example: `  scheduler cancel backup
+  scheduler cancel backup@2027-01-31T01:30:00Z`,
 	}, cancel, func(run runner.RunInfo) string {
 		if run.State == runner.StateCancelled {
 			return "Cancelled %s."
@@ -195,7 +222,7 @@ func (a *app) cancelCommand() *cobra.Command {
 }
 
 func (a *app) retryCommand() *cobra.Command {
-	retry := func(ctx context.Context, r *runner.Runner, id string) error { return r.Retry(ctx, id) }
+	retry := func(ctx context.Context, r *runner.Runner, id string) (string, error) { return id, r.Retry(ctx, id) }
 	return a.onRun(&cobra.Command{
 		Use:     "retry RUN",
 		Short:   "Give a failed or cancelled run new attempts",

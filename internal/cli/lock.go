@@ -121,7 +121,7 @@ func (c *lockCall) run(ctx context.Context, db *mongo.Database, opts []mongolock
 	ctx = context.WithoutCancel(ctx)
 	defer locks.Close(ctx)
 	// Nothing is printed while the lock is held: on a closed pipe, that ends the process.
-	env, withheld := withoutSecrets(os.Environ(), c.uri, "")
+	env, withheld := withoutSecrets(os.Environ(), c.uri)
 	for _, name := range withheld {
 		c.note("scheduler: the command does not get %s, which repeats the password in the URI", name)
 	}

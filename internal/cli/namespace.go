@@ -29,6 +29,7 @@ func (a *app) withDatabase(do func(ctx context.Context, db *mongo.Database) erro
 		return err
 	}
 	defer connect.Close(db)
+	a.db = db
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	return do(ctx, db)
@@ -131,6 +132,10 @@ func jobNames(ctx context.Context, r *runner.Runner) []string {
 	return slices.Compact(names)
 }
 
+func jobAndScheduleNames(ctx context.Context, r *runner.Runner) []string {
+	return append(jobNames(ctx, r), scheduleNames(ctx, r)...)
+}
+
 // scheduleError names the nearest schedule if err is that there is none of the name.
 func scheduleError(ctx context.Context, r *runner.Runner, name string, err error) error {
 	if errors.Is(err, runner.ErrNotFound) {
@@ -145,7 +150,16 @@ func runError(ctx context.Context, r *runner.Runner, id string, err error) error
 		return err
 	}
 	schedule, _, _ := strings.Cut(id, "@")
-	return unknown("run", id, append(idsOf(recentRuns(ctx, r, schedule)), runIDs(ctx, r)...))
+	jobs := jobAndScheduleNames(ctx, r)
+	if slices.Contains(jobs, id) {
+		return fmt.Errorf("%q is a job, not a run; 'scheduler runs %[1]s' lists its runs", id)
+	}
+	// A run of another job is no suggestion: it would be cancelled or retried by mistake.
+	if own := recentRuns(ctx, r, schedule); len(own) > 0 && schedule != id {
+		return unknown("run", id, idsOf(own))
+	}
+	unscheduled := slices.DeleteFunc(recentRuns(ctx, r, ""), func(run runner.RunInfo) bool { return run.Schedule != "" })
+	return unknown("run or job", id, append(jobs, idsOf(unscheduled)...))
 }
 
 // unknown says that there is no such thing, and which of the known is nearest.

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenure/tenure/internal/replica"
+	"github.com/tenure/tenure/internal/webhook"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -26,8 +29,11 @@ lets running commands finish for the grace time, and a second kills them.`,
   scheduler run --uri mongodb://127.0.0.1:27117 crontab    # joins the one above
   scheduler run --system --listen 8080 /etc/crontab /etc/cron.d`,
 		Args: takes(1, -1),
-		RunE: func(_ *cobra.Command, paths []string) error {
+		RunE: func(cmd *cobra.Command, paths []string) error {
 			config.Paths = paths
+			if !cmd.Flags().Changed("resign-after") && getenv("SCHEDULER_RESIGN_AFTER") == "" {
+				config.ResignAfter = config.Grace
+			}
 			if err := a.complete(&config, tokenFile); err != nil {
 				return err
 			}
@@ -43,8 +49,11 @@ lets running commands finish for the grace time, and a second kills them.`,
 	a.namespaceFlag(cmd)
 	f.StringVar(&config.NodeName, "node-name", "", "this replica's `name`, instead of the host's with a random suffix")
 	a.crontabFlags(cmd)
+	f.BoolVar(&config.Watch, "watch", false, "reload the files when they change")
+	f.StringVar(&config.Notify, "notify", "", "post failures, recoveries and missed ticks to this `URL`; ps shows a flag, so prefer the variable")
 	a.leaseFlags(cmd)
 	f.DurationVar(&config.Grace, "grace", 25*time.Second, "how long commands may go on after SIGTERM")
+	f.DurationVar(&config.ResignAfter, "resign-after", 0, "stop leader-only commands this long after SIGTERM, instead of after --grace; 0 resigns at once")
 	f.DurationVar(&config.Retention, "retention", 7*24*time.Hour, "how long ended runs are kept")
 	f.StringVar(&config.Web.Addr, "listen", "", "serve the dashboard, health and metrics on this port or `address`")
 	f.StringVar(&config.Web.Token, "token", "", "the `secret` that guards --listen; ps shows a flag, so prefer the variable")
@@ -54,7 +63,7 @@ lets running commands finish for the grace time, and a second kills them.`,
 	a.lockCollectionFlag(cmd)
 	f.StringVar(&a.logFormat, "log-format", "text", "the log's `format`: text or json")
 	f.StringVar(&a.logLevel, "log-level", "info", "the least `level` to log: debug, info, warn or error")
-	fromEnvironment(cmd, "dev", "dev-port", "node-name", "grace", "retention", "listen", "token", "token-file", "lock-api", "log-format", "log-level")
+	fromEnvironment(cmd, "dev", "dev-port", "node-name", "watch", "notify", "grace", "resign-after", "retention", "listen", "token", "token-file", "lock-api", "log-format", "log-level")
 	completeWith(cmd, "log-format", "text", "json")
 	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
 	return cmd
@@ -78,6 +87,19 @@ func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
 	if c.Crontab, err = a.crontabConfig(); err != nil {
 		return err
 	}
+	if c.Labels, err = a.labelMap(); err != nil {
+		return err
+	}
+	if c.Notify = strings.TrimSpace(c.Notify); c.Notify != "" {
+		if err := webhook.Check(c.Notify); err != nil {
+			return usagef("--notify: %w", err)
+		}
+	}
+	if a.sendmail != "" {
+		if c.Sendmail, err = exec.LookPath(a.sendmail); err != nil {
+			return fmt.Errorf("--sendmail: %w", err)
+		}
+	}
 	if c.Web.Token, err = secret(c.Web.Token, tokenFile, "--token-file"); err != nil {
 		return err
 	}
@@ -89,7 +111,7 @@ func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
 	c.URI, c.ConnectTimeout, c.Namespace, c.LockCollection = a.uri, a.connectTimeout, a.namespace, a.lockCollection
 	c.TTL, c.KillAfter = a.ttl, a.killAfter
 
-	env, withheld := withoutSecrets(os.Environ(), a.uri, c.Web.Token)
+	env, withheld := withoutSecrets(os.Environ(), a.uri, c.Web.Token, c.Notify)
 	for _, name := range withheld {
 		c.Log.Warn("commands do not get a variable that repeats a secret of the scheduler's; if they need it, assign it in the crontab", "variable", name)
 	}
@@ -98,6 +120,7 @@ func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
 		name, _, _ := strings.Cut(pair, "=")
 		return slices.Contains(commandVariables(), name)
 	})
+	c.Env = append(c.Env, "SCHEDULER_NAMESPACE="+c.Namespace)
 	return nil
 }
 

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tenure/tenure/internal/cronjobs"
 	"github.com/tenure/tenure/internal/terminal"
 	"github.com/tenure/tenure/runner"
 )
@@ -124,127 +122,4 @@ func failureText(f *runner.Failure) string {
 		return ""
 	}
 	return f.Code + ": " + f.Message
-}
-
-func (a *app) logsCommand() *cobra.Command {
-	var attempt int
-	cmd := a.onNamespace(&cobra.Command{
-		Use:   "logs RUN|JOB",
-		Short: "Show a run's attempts, and its output or steps",
-		Long: `Show a run, or the latest run of a job. Its attempts go to standard error. The end
-of a command's output, or a Go job's steps and result, go to standard output.`,
-		Example: `  scheduler logs backup
-  scheduler logs backup@2027-01-31T01:30:00Z --attempt 1`,
-		Args: takes(1, 1),
-		ValidArgsFunction: a.completing(func(ctx context.Context, r *runner.Runner) []string {
-			return append(jobNames(ctx, r), runIDs(ctx, r)...)
-		}),
-	}, func(ctx context.Context, r *runner.Runner, args []string) error {
-		run, err := findRun(ctx, r, args[0])
-		if err != nil {
-			return err
-		}
-		return a.logs(run, attempt)
-	})
-	cmd.Flags().IntVar(&attempt, "attempt", 0, "show the output of the attempt with this `number`, instead of the last")
-	cmd.MarkFlagsMutuallyExclusive("attempt", "json")
-	return cmd
-}
-
-// findRun returns the run with the id, or else the latest of the job or schedule with the name.
-func findRun(ctx context.Context, r *runner.Runner, name string) (runner.RunDetails, error) {
-	if name == "" {
-		return runner.RunDetails{}, usagef("the run's id is empty")
-	}
-	run, err := r.DescribeRun(ctx, name)
-	if !errors.Is(err, runner.ErrNotFound) {
-		return run, err
-	}
-	if strings.Contains(name, "@") {
-		return run, runError(ctx, r, name, err)
-	}
-	for _, filter := range []runner.RunFilter{{Job: name, Limit: 1}, {Schedule: name, Limit: 1}} {
-		if page, err := r.ListRuns(ctx, filter); err != nil {
-			return run, err
-		} else if len(page.Runs) > 0 {
-			return r.DescribeRun(ctx, page.Runs[0].ID)
-		}
-	}
-	known := append(jobNames(ctx, r), scheduleNames(ctx, r)...)
-	if slices.Contains(known, name) {
-		return run, fmt.Errorf("%q has no runs yet, or none within the retention time", name)
-	}
-	return run, unknown("run or job", name, append(known, runIDs(ctx, r)...))
-}
-
-// attemptsOf is a run's history, with the attempt that is running.
-func attemptsOf(run runner.RunDetails) []runner.AttemptInfo {
-	if run.State != runner.StateRunning {
-		return run.History
-	}
-	current := runner.AttemptInfo{Number: run.Attempt, Node: run.Node, StartedAt: run.AttemptStartedAt, Outcome: "running", Progress: run.Progress}
-	// Until its first heartbeat, the run's progress is still an earlier attempt's.
-	if slices.ContainsFunc(run.History, func(at runner.AttemptInfo) bool { return slices.Equal(at.Progress, run.Progress) }) {
-		current.Progress = nil
-	}
-	return append(slices.Clip(run.History), current)
-}
-
-func (a *app) logs(run runner.RunDetails, wanted int) error {
-	if a.json {
-		return terminal.WriteJSON(a.stdout, run)
-	}
-	var chosen *runner.AttemptInfo
-	table := terminal.Table{{"ATTEMPT", "NODE", "STARTED", "TOOK", "OUTCOME", "EXIT", "FAILURE"}}
-	for _, at := range attemptsOf(run) {
-		exit := ""
-		if p, ok := cronjobs.ParseProgress(at.Progress); ok && p.ExitCode != nil {
-			exit = strconv.Itoa(*p.ExitCode)
-		}
-		table.Add(strconv.Itoa(at.Number), at.Node, stamp(at.StartedAt), took(at.StartedAt, at.EndedAt), string(at.Outcome), exit, brief(failureText(at.Failure)))
-		if wanted == 0 || wanted == at.Number {
-			chosen = &at
-		}
-	}
-	a.note("%s", strings.TrimSuffix(fmt.Sprintf("Run %s of job %s: %s; %s", run.ID, run.Job, run.State, detail(run.RunInfo)), "; "))
-	if len(table) > 1 {
-		fmt.Fprintf(a.stderr, "\n%v\n", table)
-	}
-	if chosen == nil && wanted != 0 {
-		return fmt.Errorf("the run's history has no attempt %d", wanted)
-	}
-	_, err := fmt.Fprint(a.stdout, workText(run, chosen))
-	return err
-}
-
-// workText shows what a run has done, with the progress of one attempt, if it has made any.
-func workText(run runner.RunDetails, at *runner.AttemptInfo) string {
-	var text string
-	if len(run.Steps) > 0 {
-		steps := terminal.Table{{"STEP", "KIND", "STARTED", "TOOK", "DUE", "RESULT"}}
-		for _, s := range run.Steps {
-			due := ""
-			if s.EndedAt.IsZero() {
-				due = relative(s.DueAt)
-			}
-			steps.Add(s.Name, s.Kind, stamp(s.StartedAt), took(s.StartedAt, s.EndedAt), due, brief(failureText(s.Failure)+string(s.Output)))
-		}
-		text = steps.String()
-	}
-	if at != nil && len(at.Progress) > 0 {
-		if p, ok := cronjobs.ParseProgress(at.Progress); ok && text == "" {
-			if p.Output != "" && !strings.HasSuffix(p.Output, "\n") {
-				p.Output += "\n"
-			}
-			return terminal.Lines(strings.ReplaceAll(p.Output, "\r\n", "\n"))
-		}
-		text += sentence("Progress: %s", at.Progress)
-	}
-	if len(run.Output) > 0 {
-		text += sentence("Result: %s", run.Output)
-	}
-	if at != nil && at.Failure != nil {
-		text += terminal.Lines(at.Failure.Stack)
-	}
-	return text
 }

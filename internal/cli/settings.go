@@ -26,14 +26,19 @@ type settings struct {
 	namespace, lockCollection string
 	ttl, killAfter            time.Duration
 	zone                      string
-	system                    bool
+	system, supercronic       bool
+	labels                    []string
+	sendmail                  string
 	logFormat, logLevel       string
 	json                      bool
 }
 
 const (
-	uriVariable   = "MONGODB_URI"
-	tokenVariable = "SCHEDULER_TOKEN"
+	// uriVariable is the scheduler's only while ownURIVariable is not set.
+	uriVariable    = "MONGODB_URI"
+	ownURIVariable = "SCHEDULER_URI"
+	notifyVariable = "SCHEDULER_NOTIFY"
+	tokenVariable  = "SCHEDULER_TOKEN"
 
 	// The annotations of a flag: its environment variable, and the flags that stand in its place.
 	variableKey = "variable"
@@ -49,12 +54,12 @@ func commandVariables() []string {
 // fromEnvironment gives each of the flags an environment variable.
 func fromEnvironment(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
-		variable := "SCHEDULER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		variables := []string{"SCHEDULER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))}
 		if name == "uri" {
-			variable = uriVariable
+			variables = append(variables, uriVariable)
 		}
-		cmd.Flags().Lookup(name).Usage += " [$" + variable + "]"
-		_ = cmd.Flags().SetAnnotation(name, variableKey, []string{variable})
+		cmd.Flags().Lookup(name).Usage += " [$" + strings.Join(variables, ", $") + "]"
+		_ = cmd.Flags().SetAnnotation(name, variableKey, variables)
 	}
 }
 
@@ -73,13 +78,18 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		if f.Changed {
 			return "--" + f.Name
 		}
-		return f.Annotations[variableKey][0]
+		variables := f.Annotations[variableKey]
+		// Inside a command, MONGODB_URI may be the application's, and is no rival of the file.
+		if f.Name == "uri" && getenv("SCHEDULER_URI_FILE") != "" && insideCommand() {
+			return variables[0]
+		}
+		return variables[max(slices.IndexFunc(variables, func(name string) bool { return getenv(name) != "" }), 0)]
 	}
 	flags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed || f.Annotations[variableKey] == nil || slices.ContainsFunc(f.Annotations[rivalsKey], flags.Changed) {
 			return
 		}
-		if value := strings.TrimSpace(os.Getenv(source(f))); value != "" && f.Value.Set(value) != nil {
+		if value := getenv(source(f)); value != "" && f.Value.Set(value) != nil {
 			err = usagef("%s is %.60q, which is not %s", source(f), value, describeType(f.Value.Type()))
 		}
 	})
@@ -96,10 +106,17 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
+func getenv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// insideCommand reports whether a scheduler has started this process.
+func insideCommand() bool { return getenv("SCHEDULER_JOB") != "" || getenv("SCHEDULER_LOCK") != "" }
+
 func describeType(name string) string {
 	switch name {
 	case "duration":
 		return "a duration such as 30s or 1h30m"
+	case "stringSlice":
+		return "a list with commas"
 	case "bool":
 		return "true or false"
 	}
@@ -139,7 +156,11 @@ func (s *settings) zoneFlag(cmd *cobra.Command) {
 func (s *settings) crontabFlags(cmd *cobra.Command) {
 	s.zoneFlag(cmd)
 	cmd.Flags().BoolVar(&s.system, "system", false, "entries have a user field, as in /etc/crontab")
-	fromEnvironment(cmd, "system")
+	cmd.Flags().BoolVar(&s.supercronic, "supercronic", false, "read the files as supercronic does, with seconds and years")
+	cmd.Flags().StringVar(&s.sendmail, "sendmail", "", "mail output to MAILTO with the program at this `path`")
+	cmd.Flags().StringSliceVar(&s.labels, "label", nil, "a `KEY=VALUE` of this replica, for entries with the option on")
+	fromEnvironment(cmd, "system", "supercronic", "sendmail", "label")
+	rivals(cmd, "system", "supercronic")
 }
 
 func (s *settings) jsonFlag(cmd *cobra.Command) {
@@ -159,13 +180,24 @@ func (s *settings) location() (*time.Location, error) {
 
 func (s *settings) crontabConfig() (crontab.Config, error) {
 	loc, err := s.location()
-	return crontab.Config{System: s.system, Location: loc}, err
+	return crontab.Config{System: s.system, Supercronic: s.supercronic, Mail: s.sendmail != "", Location: loc}, err
+}
+
+func (s *settings) labelMap() (map[string]string, error) {
+	if len(s.labels) == 0 {
+		return nil, nil
+	}
+	labels, err := crontab.ParseLabels(strings.Join(s.labels, ","))
+	if err != nil {
+		return nil, usagef("--label: %w", err)
+	}
+	return labels, nil
 }
 
 // resolveURI makes s.uri the URI, wherever it was given.
 func (s *settings) resolveURI() (err error) {
 	if s.uri, err = secret(s.uri, s.uriFile, "--uri-file"); err == nil && s.uri == "" {
-		if os.Getenv("SCHEDULER_JOB") != "" || os.Getenv("SCHEDULER_LOCK") != "" {
+		if insideCommand() {
 			return usagef("no MongoDB is given: the scheduler does not pass %s on to its commands; use SCHEDULER_URI_FILE, or set it again", uriVariable)
 		}
 		return usagef("no MongoDB is given: set --uri or %s (to try a crontab without one, use 'scheduler run --dev')", uriVariable)
@@ -209,16 +241,19 @@ func (a *app) logger() (*slog.Logger, error) {
 }
 
 // withoutSecrets returns the environment for commands, and the names of the
-// variables that it lacks because they repeat the URI's password or the token.
-func withoutSecrets(environ []string, uri, token string) (kept, withheld []string) {
-	secrets := connect.Secrets(uri)
-	if token != "" {
-		secrets = append(secrets, token)
-	}
+// variables that it lacks because they repeat the URI's password or another secret.
+func withoutSecrets(environ []string, uri string, others ...string) (kept, withheld []string) {
+	secrets := slices.DeleteFunc(append(connect.Secrets(uri), others...), func(s string) bool { return s == "" })
+	ownURI := slices.ContainsFunc(environ, func(pair string) bool {
+		value, ok := strings.CutPrefix(pair, ownURIVariable+"=")
+		return ok && strings.TrimSpace(value) != ""
+	})
 	kept = []string{} // To package child, nil is the whole environment.
 	for _, pair := range environ {
 		switch name, value, _ := strings.Cut(pair, "="); {
-		case name == uriVariable || name == tokenVariable:
+		case name == uriVariable && ownURI:
+			kept = append(kept, pair)
+		case name == uriVariable, name == ownURIVariable, name == tokenVariable, name == notifyVariable:
 		case slices.ContainsFunc(secrets, func(s string) bool { return strings.Contains(value, s) }):
 			withheld = append(withheld, name)
 		default:

@@ -6,6 +6,7 @@
 package cronjobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/tenure/tenure/internal/child"
 	"github.com/tenure/tenure/internal/crontab"
+	"github.com/tenure/tenure/internal/output"
+	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
 )
 
@@ -26,12 +29,36 @@ type Job struct {
 	user *child.User // nil without a user field
 }
 
-// Prepare finds the entries' users. The problems are the users that this
-// process cannot act as, and the warnings the shells that it cannot find, each
-// at its first entry.
-func Prepare(entries []crontab.Entry) (jobs []Job, problems, warnings []crontab.Problem) {
-	users, shells := map[string]*child.User{"": nil}, map[string]bool{}
+// placedOn reports whether a replica with the labels executes the entry.
+func (j Job) placedOn(labels map[string]string) bool {
+	for key, value := range j.Options.On {
+		if labels[key] != value {
+			return false
+		}
+	}
+	return true
+}
+
+func (j Job) leaderOnly() bool {
+	return cmp.Or(j.Options.Node, crontab.NodeLeader) == crontab.NodeLeader
+}
+
+// Prepare finds the users of the entries that are placed on a replica with the
+// labels. The problems are the users that this process cannot act as, and the
+// warnings the shells and files that it cannot find, each at its first entry.
+func Prepare(entries []crontab.Entry, labels map[string]string) (jobs []Job, problems, warnings []crontab.Problem) {
+	users, shells, files := map[string]*child.User{"": nil}, map[string]bool{}, map[string]bool{"": true}
 	for _, e := range entries {
+		if j := (Job{Entry: e}); !j.placedOn(labels) {
+			jobs = append(jobs, j)
+			continue
+		}
+		if path := e.Options.EnvFile; !files[path] {
+			files[path] = true
+			if _, err := crontab.ReadVariables(path); err != nil {
+				warnings = append(warnings, crontab.Problem{Position: e.Position, Message: fmt.Sprintf("the command will fail for its env-file: %v", err)})
+			}
+		}
 		if _, seen := users[e.User]; !seen {
 			var err error
 			if users[e.User], err = child.LookupUser(e.User); err != nil {
@@ -53,8 +80,8 @@ func Prepare(entries []crontab.Entry) (jobs []Job, problems, warnings []crontab.
 	return jobs, problems, warnings
 }
 
-// An Executor executes the commands of one replica.
-type Executor struct {
+// Config is the settings of an [Executor].
+type Config struct {
 	Log *slog.Logger
 	// Env is the environment that commands start from. It must not be nil.
 	Env []string
@@ -62,9 +89,38 @@ type Executor struct {
 	KillAfter time.Duration
 	// Kill, when closed, kills every command at once.
 	Kill <-chan struct{}
+	// Labels are the replica's, which the option "on" matches.
+	Labels map[string]string
+	// Sendmail is the program that mails output, or empty.
+	Sendmail string
 
-	background sync.WaitGroup
+	// Output keeps whole outputs, for at least Retention. It may be nil.
+	Output    *output.Store
+	Retention time.Duration
+	// Locks returns the client that takes entries' locks, each with the TTL.
+	Locks func(context.Context) (*mongolock.Client, error)
+	TTL   time.Duration
 }
+
+// An Executor executes the commands of one replica.
+type Executor struct {
+	Config
+	// lingering bounds what goes on after a command: pings, mail and the last writes.
+	lingering, resigning context.Context
+	giveUp, resign       context.CancelFunc
+	reboots, background  sync.WaitGroup
+}
+
+// New returns an executor, which must be waited for.
+func New(config Config) *Executor {
+	x := &Executor{Config: config}
+	x.lingering, x.giveUp = context.WithCancel(context.Background())
+	x.resigning, x.resign = context.WithCancel(context.Background())
+	return x
+}
+
+// Resign stops the commands that need the lead, now and from now on.
+func (x *Executor) Resign() { x.resign() }
 
 // RunnerOptions returns what a runner needs to have the executor's jobs.
 func (x *Executor) RunnerOptions() []runner.Option {
@@ -86,18 +142,46 @@ func (x *Executor) Declare(r *runner.Runner, jobs []Job) error {
 			if j.Reboot {
 				continue
 			}
-			job, err := runner.Define(r, j.Name, func(ctx context.Context, _ struct{}) (struct{}, error) {
-				return struct{}{}, x.attempt(ctx, j)
-			}, jobOptions(j.Options)...)
-			if err == nil {
-				err = job.Schedule(j.Name, j.Expr, struct{}{}, scheduleOptions(j.Entry)...)
-			}
-			if err != nil {
+			if err := x.declare(r, j); err != nil {
 				errs = append(errs, fmt.Errorf("%v: %w", j.Position, err))
 			}
 		}
 		return errors.Join(errs...)
 	})
+}
+
+// work is what an attempt at an entry does.
+type work func(context.Context, runner.Attempt) error
+
+// declare declares the entry's schedule on every replica, since any may lead,
+// and defines its job on those that are to execute it.
+func (x *Executor) declare(r *runner.Runner, j Job) (err error) {
+	here, all := j.placedOn(x.Labels), j.Options.Node == crontab.NodeAll
+	define := func(do work, opts ...runner.JobOption) {
+		do = x.reported(j, do)
+		_, err = runner.Define(r, j.Name, func(ctx context.Context, _ struct{}) (struct{}, error) {
+			at, _ := runner.Current(ctx)
+			return struct{}{}, do(ctx, at)
+		}, opts...)
+	}
+	switch {
+	case all:
+		define(func(ctx context.Context, _ runner.Attempt) error { return x.everywhere(ctx, r, j) }, runner.WithRetry(runner.RetryPolicy{MaxAttempts: 10}))
+	case here:
+		define(func(ctx context.Context, at runner.Attempt) error { return x.attempt(ctx, j, tick{at.Tick, at.Token}) }, jobOptions(j.Options)...)
+	}
+	if all && here && err == nil {
+		_, err = runner.Define(r, ownJob(j.Name, r.Node()), func(ctx context.Context, t tick) (struct{}, error) {
+			return struct{}{}, x.attempt(ctx, j, t)
+		}, jobOptions(j.Options)...)
+	}
+	if err != nil {
+		return err
+	}
+	if j.Expr == crontab.Manual { // A schedule that has ended has no ticks, and can be triggered.
+		j.Expr, j.Options.Start, j.Options.End = "@every 1s", time.Time{}, time.Unix(0, 0)
+	}
+	return runner.Remote[struct{}, struct{}](r, j.Name).Schedule(j.Name, j.Expr, struct{}{}, scheduleOptions(j)...)
 }
 
 func jobOptions(o crontab.Options) []runner.JobOption {
@@ -109,7 +193,7 @@ func jobOptions(o crontab.Options) []runner.JobOption {
 	}
 }
 
-func scheduleOptions(e crontab.Entry) []runner.ScheduleOption {
+func scheduleOptions(e Job) []runner.ScheduleOption {
 	o := e.Options
 	opts := []runner.ScheduleOption{
 		runner.WithZone(e.Location), runner.WithCatchUpWindow(o.CatchupWindow), runner.WithJitter(o.Jitter),
@@ -124,7 +208,7 @@ func scheduleOptions(e crontab.Entry) []runner.ScheduleOption {
 	if o.PauseOnFailure {
 		opts = append(opts, runner.PauseOnFailure())
 	}
-	if o.Node == crontab.NodeAny {
+	if !e.leaderOnly() {
 		opts = append(opts, runner.OnAnyNode())
 	}
 	return opts
@@ -134,12 +218,16 @@ func scheduleOptions(e crontab.Entry) []runner.ScheduleOption {
 // ctx ends. They belong to this replica alone, and so have no runs.
 func (x *Executor) StartReboots(ctx context.Context, node string, jobs []Job) {
 	for _, j := range jobs {
-		if j.Reboot {
-			x.background.Go(func() { x.reboot(ctx, node, j) })
+		if j.Reboot && j.placedOn(x.Labels) {
+			x.reboots.Go(func() { x.reboot(ctx, node, j) })
 		}
 	}
 }
 
-// Wait waits for the @reboot commands and for the last writes of output. Call
-// it when the runner has stopped.
-func (x *Executor) Wait() { x.background.Wait() }
+// Wait waits for the @reboot commands, and a little for pings, mail and the last
+// writes of output. Call it when the runner has stopped.
+func (x *Executor) Wait() {
+	x.reboots.Wait()
+	defer time.AfterFunc(2*lastWrite, x.giveUp).Stop()
+	x.background.Wait()
+}

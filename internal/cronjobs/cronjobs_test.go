@@ -36,8 +36,8 @@ func TestEveryOptionReachesTheSchedule(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	jobs, _, _ := Prepare(table.Entries)
-	x := &Executor{Log: slog.New(slog.DiscardHandler), Env: []string{}}
+	jobs, _, _ := Prepare(table.Entries, nil)
+	x := New(Config{Log: slog.New(slog.DiscardHandler), Env: []string{}})
 	r, err := runner.New(t.Context(), mongotest.DB(t), x.RunnerOptions()...)
 	if err == nil {
 		err = x.Declare(r, jobs)

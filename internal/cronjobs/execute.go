@@ -15,52 +15,57 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/child"
+	"github.com/tenure/tenure/internal/crontab"
 	"github.com/tenure/tenure/internal/terminal"
+	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
 )
 
 const (
 	// codeExit is the failure code of a command that ended by itself, without success.
 	codeExit = "exit"
-	// storeEvery is how often new output of a running command is stored.
-	storeEvery = 2 * time.Second
-	// lastWrite is how long an attempt that must end waits for its output to be stored.
-	lastWrite = 2 * time.Second
+	// minSecret is the length from which the value of a variable is masked. Masking
+	// a shorter one, such as 1 or on, would garble the output and give the value away.
+	minSecret = 4
 )
 
+var errResigned = runner.WithCode(errors.New("cut short, so that the replica can resign"), runner.CodeInterrupted)
+
 // attempt executes the job's command once, under the attempt's lease.
-func (x *Executor) attempt(ctx context.Context, j Job) error {
+func (x *Executor) attempt(ctx context.Context, j Job, t tick) error {
 	at, _ := runner.Current(ctx)
 	vars := []string{"SCHEDULER_RUN_ID=" + at.RunID, "SCHEDULER_ATTEMPT=" + strconv.Itoa(at.Number)}
-	if at.Schedule != "" { // A Go program can start the job outside its schedule.
-		vars = append(vars, "SCHEDULER_TICK="+at.Tick.UTC().Format(time.RFC3339), "SCHEDULER_FENCE_TOKEN="+strconv.FormatInt(at.Token, 10))
+	if !t.Time.IsZero() { // A Go program can start the job outside its schedule.
+		vars = append(vars, "SCHEDULER_TICK="+t.Time.UTC().Format(time.RFC3339), "SCHEDULER_FENCE_TOKEN="+strconv.FormatInt(t.Token, 10))
 	}
-	var live liveTail
-	command := x.command(j, at.Node, vars...)
+	command, err := x.command(j, at.Node, vars...)
+	if err != nil {
+		return err
+	}
+	record, mail := x.startRecord(ctx, at.RunID), x.newMail(j)
 	command.ValidUntil = at.ValidUntil
+	command.Raw = func(data []byte, stderr bool) {
+		record.write(data, stderr)
+		mail.add(data)
+	}
 	command.Output = func(line child.Line) {
-		live.add(line)
+		record.live.add(line)
 		x.logLine(j, line, slog.String("run", at.RunID), slog.Int("attempt", at.Number))
 	}
 
-	ended, stored := make(chan child.Result, 1), make(chan struct{})
-	x.background.Go(func() {
-		defer close(stored)
-		x.store(ctx, &live, ended)
-	})
-	result, err := x.run(ctx, j, command)
-	ended <- result
-
-	// If MongoDB is away, the outcome matters more than the output: were this to
-	// wait past the stop timeout, a command that succeeded would count as lost.
-	select {
-	case <-stored:
-	case <-ctx.Done():
-		select {
-		case <-stored:
-		case <-time.After(lastWrite):
-		}
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if j.leaderOnly() && at.Schedule != "" {
+		defer context.AfterFunc(x.resigning, func() { stop(errResigned) })()
 	}
+	var result child.Result
+	if j.Options.Lock != "" {
+		result, err = x.runLocked(running, j, at.RunID, command)
+	} else {
+		result, err = x.run(running, j, command)
+	}
+	x.send(mail, j, at.Node, result)
+	record.finish(ctx, result)
 	return withCode(err)
 }
 
@@ -68,35 +73,13 @@ func withCode(err error) error {
 	if _, exited := errors.AsType[*child.ExitError](err); exited {
 		return runner.WithCode(err, codeExit)
 	}
-	if errors.Is(err, child.ErrLeaseExpired) {
+	if errors.Is(err, child.ErrLeaseExpired) || errors.Is(err, mongolock.ErrLeaseLost) {
 		return runner.WithCode(err, runner.CodeLost)
 	}
 	if errors.Is(err, child.ErrKilled) {
 		return runner.WithCode(err, runner.CodeInterrupted)
 	}
 	return err
-}
-
-// store keeps the run's progress up to date until the command has ended.
-func (x *Executor) store(ctx context.Context, live *liveTail, ended <-chan child.Result) {
-	put := func(p Progress) {
-		if err := runner.Heartbeat(ctx, p); err != nil && !errors.Is(err, runner.ErrHalted) {
-			x.Log.Warn("cannot store a command's output", "error", err)
-		}
-	}
-	ticker := time.NewTicker(storeEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case result := <-ended:
-			put(finalProgress(result))
-			return
-		case <-ticker.C:
-			if text, changed := live.take(); changed {
-				put(Progress{Output: fit(text)})
-			}
-		}
-	}
 }
 
 func (x *Executor) reboot(ctx context.Context, node string, j Job) {
@@ -106,10 +89,17 @@ func (x *Executor) reboot(ctx context.Context, node string, j Job) {
 		limited, cancel = context.WithTimeoutCause(ctx, d, fmt.Errorf("timed out after %v", d))
 		defer cancel()
 	}
-	command := x.command(j, node)
-	command.Output = func(line child.Line) { x.logLine(j, line) }
 	x.Log.Info("@reboot command started", "job", j.Name)
-	switch _, err := x.run(limited, j, command); {
+	command, err := x.command(j, node)
+	if err == nil {
+		mail := x.newMail(j)
+		command.Raw = func(data []byte, _ bool) { mail.add(data) }
+		command.Output = func(line child.Line) { x.logLine(j, line) }
+		var result child.Result
+		result, err = x.run(limited, j, command)
+		x.send(mail, j, node, result)
+	}
+	switch {
 	case err == nil:
 		x.Log.Info("@reboot command succeeded", "job", j.Name)
 	case ctx.Err() != nil:
@@ -127,14 +117,27 @@ func (x *Executor) run(ctx context.Context, j Job, command child.Command) (child
 	return result, err
 }
 
-func (x *Executor) command(j Job, node string, vars ...string) child.Command {
+// command reads the entry's env-file anew, so that a secret can be changed without a reload.
+func (x *Executor) command(j Job, node string, vars ...string) (child.Command, error) {
+	var hidden, secrets []string
+	if j.Options.EnvFile != "" {
+		var err error
+		if hidden, err = crontab.ReadVariables(j.Options.EnvFile); err != nil {
+			return child.Command{}, fmt.Errorf("env-file: %w", err)
+		}
+	}
+	for _, pair := range hidden {
+		if _, value, _ := strings.Cut(pair, "="); len(value) >= minSecret {
+			secrets = append(secrets, value)
+		}
+	}
 	shell, flag := shellOf(j.Shell, runtime.GOOS)
 	return child.Command{
 		Args: []string{shell, flag, j.Command}, Dir: j.dir(), User: j.user, Stdin: j.Stdin,
-		Env:   x.Env,
-		Vars:  slices.Concat([]string{"SHELL=" + shell}, j.Env, []string{"SCHEDULER_JOB=" + j.Name, "SCHEDULER_NODE=" + node}, vars),
+		Env: x.Env, Secrets: secrets,
+		Vars:  slices.Concat([]string{"SHELL=" + shell}, j.Env, hidden, []string{"SCHEDULER_JOB=" + j.Name, "SCHEDULER_NODE=" + node}, vars),
 		Grace: x.KillAfter, Kill: x.Kill,
-	}
+	}, nil
 }
 
 // shellOf returns the shell, and the flag with which it takes a command.
@@ -151,10 +154,8 @@ func shellOf(shell, goos string) (program, flag string) {
 
 // dir is the crontab's HOME, else the user's home, else the replica's own directory.
 func (j Job) dir() string {
-	for _, assignment := range j.Env {
-		if home, ok := strings.CutPrefix(assignment, "HOME="); ok && home != "" {
-			return home
-		}
+	if home := j.Getenv("HOME"); home != "" {
+		return home
 	}
 	if j.user == nil {
 		return ""

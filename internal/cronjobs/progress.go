@@ -20,6 +20,19 @@ type Progress struct {
 	Output string `json:"output"`
 }
 
+// storedProgress also leads to the whole output, if that is being stored.
+type storedProgress struct {
+	Progress
+	OutputID string `json:"outputId,omitempty"`
+}
+
+// OutputID returns the id of the whole output that stored progress leads to, or "".
+func OutputID(stored json.RawMessage) string {
+	var p storedProgress
+	_ = json.Unmarshal(stored, &p) // A Go job's progress may be anything.
+	return p.OutputID
+}
+
 // ParseProgress reads stored progress, and reports false if it is not a command's.
 func ParseProgress(stored json.RawMessage) (Progress, bool) {
 	var p struct {

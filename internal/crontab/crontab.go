@@ -29,6 +29,11 @@ const (
 type Config struct {
 	// System says that entries have a user field, as in /etc/crontab.
 	System bool
+	// Supercronic reads files as that tool does: an entry may have seconds and a
+	// year, % is an ordinary character, and assignments hold for the whole file.
+	Supercronic bool
+	// Mail says that MAILTO is honoured, and so draws no warning.
+	Mail bool
 	// Location is the zone of entries with no CRON_TZ above them and no tz
 	// option. Nil means UTC.
 	Location *time.Location
@@ -52,11 +57,12 @@ type Entry struct {
 	// Options only Timeout.
 	Reboot bool
 	// Expr is five fields with every ~ resolved, or a descriptor such as
-	// "@daily" or "@every 10s". It has no zone prefix.
+	// "@daily" or "@every 10s". From supercronic's files it may have seconds too.
+	// It has no zone prefix, and is [Manual] for an entry without ticks.
 	Expr string
 	// Location is the entry's zone. It is never nil.
 	Location *time.Location
-	// Schedule is Expr parsed in Location.
+	// Schedule is Expr parsed in Location, and nil for an entry without ticks.
 	Schedule *cron.Schedule
 
 	// User is the user field of a system crontab, and otherwise empty.
@@ -73,6 +79,21 @@ type Entry struct {
 	Env []string
 
 	Options Options
+}
+
+// Manual is the Expr of an entry that runs only when it is told to.
+const Manual = "@manual"
+
+// Getenv returns the value that the crontab gives a variable of the entry, or "".
+func (e Entry) Getenv(name string) string { return lookup(e.Env, name) }
+
+func lookup(env []string, name string) string {
+	for _, pair := range env {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
 }
 
 // A Position is a line of a file. Line is 0 for the file as a whole, and File

@@ -221,21 +221,23 @@ func TestPercentStartsInput(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string][]string{
-		"MAILTO=ops\n@daily a":                  {"jobs:1: MAILTO sends no mail"},
-		"RANDOM_DELAY=5\n@daily a":              {"jobs:1: RANDOM_DELAY"},
-		"PATH=$PATH:/opt\n@daily a":             {"expands neither"},
-		"PATH=/bin:~/bin\n@daily a":             {"expands neither"},
-		"A=1 # one\n@daily a":                   {"part of the value"},
-		"TZ=Asia/Tokyo\n@daily a\n@daily b":     {"jobs:2: TZ is passed to the command, but the schedule is in UTC"},
-		"@daily date +%F":                       {"jobs:1: an unescaped %"},
-		"@reboot a":                             {"each time a replica starts"},
-		"@daily root a\n@daily root b":          {`jobs:1: "root" looks like a user`},
-		"@daily alice cd /srv && make":          {"--system"},
-		"*/5 * * * * * a":                       {"no seconds field"},
-		"0 0 12 * * mon-fri a":                  {"no seconds field"},
+		"MAILTO=ops\n@daily a":              {"jobs:1: MAILTO sends no mail"},
+		"RANDOM_DELAY=5\n@daily a":          {"jobs:1: RANDOM_DELAY"},
+		"PATH=$PATH:/opt\n@daily a":         {"expands neither"},
+		"PATH=/bin:~/bin\n@daily a":         {"expands neither"},
+		"A=1 # one\n@daily a":               {"part of the value"},
+		"TZ=Asia/Tokyo\n@daily a\n@daily b": {"jobs:2: TZ is passed to the command, but the schedule is in UTC"},
+		"@daily date +%F":                   {"jobs:1: an unescaped %"},
+		"@reboot a":                         {"each time a replica starts"},
+		"@daily root a\n@daily root b":      {`jobs:1: "root" looks like a user`},
+		"@daily alice cd /srv && make":      {"--system"},
+		"0 0 12 * * mon status":             {"no seconds field"},
+		"0 0 31 2 * a":                      {"jobs:1: the schedule never fires"},
+		"# scheduler: runs nightly\n\n@daily a\n# scheduler: after the backup has ended": {"jobs:1: this", "jobs:4: this"},
+		"# tenure: name=x\n@daily a":            {`begins with "tenure" sets no options`},
+		"# Schedular: name=x\n@daily a":         {`begins with "Schedular" sets no options`},
 		"0 9 * * mon - fri a":                   {"more of the schedule"},
 		"@every 1h 30m a":                       {"more of the schedule"},
-		"0 9 1 1 * 2027 a":                      {"no year field"},
 		"*/90 * * * * a":                        {"longer than the minute field"},
 		"5/10 * * * * a":                        {"from 5 to the end of the minute field"},
 		"-*/5 * * * * a":                        {"leading -"},
@@ -273,7 +275,7 @@ func TestEveryBadLineIsReported(t *testing.T) {
 		{"- * * * * root a", "minute field"},
 		{"0 25 * * * root a", `hour field "25"`},
 		{"0 0 * * root a", `day-of-week field "root"`},
-		{"0 0 30 2 * root a", "never fires"},
+		{"0 0 32 2 * root a", "day-of-month field"},
 		{"0 0 *", "the line ends early"},
 		{"0 0 * * * root", "the command is missing"},
 		{"0 0 * * * root %input", "the command is missing"},
@@ -383,7 +385,7 @@ func FuzzParse(f *testing.F) {
 				t.Fatalf("bad entry: %+v", e)
 			}
 			seen[e.Name] = true
-			if _, err := cron.Parse(e.Expr, cron.In(e.Location)); (err != nil) != e.Reboot {
+			if _, err := cron.Parse(e.Expr, cron.In(e.Location)); (err != nil) != (e.Schedule == nil) {
 				t.Fatalf("entry %+v: %v", e, err)
 			}
 		}

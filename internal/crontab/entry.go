@@ -10,8 +10,6 @@ import (
 	"github.com/tenure/tenure/runner/cron"
 )
 
-const secondsCure = `a crontab has no seconds field; write five fields, or "@every 10s"`
-
 var userName = regexp.MustCompile(`^[\pL\d_][\pL\d_.@\\-]*\$?$`)
 
 // entry takes a line that is neither blank, a comment nor an assignment.
@@ -36,19 +34,35 @@ func (p *fileParser) entry(text string) {
 		Env:      p.env,
 		Options:  comments.Options,
 	}
+	setSchedule := e.setSchedule
+	if p.config.Supercronic && len(schedule) == 5 {
+		schedule, rest = cutSupercronic(schedule, rest)
+		setSchedule = e.setSupercronicSchedule
+	}
 	sixth := len(schedule) == 5 && startsWithField(rest)
+	more := len(schedule) == 5 && hasMoreFields(rest)
 	if p.config.System {
 		e.User, rest = cutWord(rest)
+		more = (sixth || more) && !userName.MatchString(e.User)
 	}
 	rest = p.dropFlags(rest)
-	e.Command, e.Stdin = splitStdin(rest)
+	if e.Command = rest; !p.config.Supercronic {
+		e.Command, e.Stdin = splitStdin(rest)
+	}
 	if e.Name == "" {
 		e.Name = derivedName(schedule, e)
 	}
 
-	switch err := e.setSchedule(schedule); {
-	case sixth && (err != nil || p.config.System && !userName.MatchString(e.User)):
-		p.errorf(p.at, "there are six time fields, but %s", secondsCure)
+	err := setSchedule(schedule)
+	if errors.Is(err, cron.ErrNeverFires) && !sixth {
+		p.warnf(p.at, "the schedule never fires, so the entry runs only on trigger; write %s to say so", Manual)
+		e.Expr, err = Manual, nil
+	}
+	switch {
+	case p.config.Supercronic && (more || sixth && err != nil):
+		p.errorf(p.at, "to supercronic a sixth field is a year from %d to %d; for seconds write seven fields, with * as the last", firstYear, lastYear)
+	case more || sixth && err != nil:
+		p.errorf(p.at, "there are more than five time fields, but %s", supercronicCure)
 	case err != nil:
 		p.errorf(p.at, "%v", err)
 	case e.User != "" && !userName.MatchString(e.User):
@@ -59,7 +73,7 @@ func (p *fileParser) entry(text string) {
 		p.errorf(p.at, "the command is missing; write it after the schedule, on the same line")
 	default:
 		if sixth {
-			p.warnf(p.at, "what follows the fifth field looks like a sixth, but is not read as one: %s", secondsCure)
+			p.warnf(p.at, "what follows the fifth field looks like a sixth, but is not read as one: %s", supercronicCure)
 		}
 		p.applyOptions(&e, comments)
 		p.lint(e, rest)
@@ -94,7 +108,7 @@ func (p *fileParser) dropFlags(text string) string {
 		if len(word) < 2 || word[0] != '-' || strings.Trim(word[1:], "nqs") != "" {
 			return text
 		}
-		p.warnf(p.at, "the flag %.64q is ignored: no mail is sent, every run is logged, and the overlap option governs overlaps", word)
+		p.warnf(p.at, "the flag %.64q is ignored: MAILTO alone governs mail, every run is logged, and the overlap option governs overlaps", word)
 		text = rest
 	}
 }
@@ -127,6 +141,10 @@ func (e *Entry) setSchedule(words []string) error {
 	if e.Reboot {
 		return nil
 	}
+	if strings.EqualFold(words[0], Manual) {
+		e.Expr = Manual
+		return nil
+	}
 	if !strings.HasPrefix(words[0], "@") {
 		if len(words) < 5 {
 			return errors.New("the line ends early; write five time fields (minute hour day-of-month month day-of-week), then the command")
@@ -136,19 +154,27 @@ func (e *Entry) setSchedule(words []string) error {
 			return err
 		}
 	}
+	return e.setExpr(words)
+}
+
+// setExpr parses a schedule's words, in which no ~ is left.
+func (e *Entry) setExpr(words []string) (err error) {
 	e.Expr = strings.Join(words, " ")
-	var err error
 	e.Schedule, err = cron.Parse(e.Expr, cron.In(e.Location))
-	// The outer error quotes all five words, and where fields are missing,
-	// some of those are the command's.
-	return cmp.Or(errors.Unwrap(err), err)
+	// The outer error quotes all the words, and where fields are missing, some
+	// of those are the command's.
+	if inner := errors.Unwrap(err); inner != nil {
+		return inner
+	}
+	return err
 }
 
 // startsWithSchedule reports whether text would be an entry with a good schedule.
 func startsWithSchedule(text string) bool {
 	words, rest := cutSchedule(text)
 	e := Entry{Reboot: strings.EqualFold(words[0], "@reboot"), Location: time.UTC}
-	return rest != "" && e.setSchedule(words) == nil
+	err := e.setSchedule(words)
+	return rest != "" && (err == nil || errors.Is(err, cron.ErrNeverFires))
 }
 
 // startsWithField reports whether text starts with what could be a day of the

@@ -28,34 +28,47 @@ type fileParser struct {
 	warnedTZ     bool
 }
 
-func (l *loader) read(name string, r io.Reader) {
+// decode returns the text of a file, or "" after an error.
+func (l *loader) decode(name string, r io.Reader) string {
 	at := Position{File: name}
 	data, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
 	if len(data) > maxFileBytes {
 		l.errorf(at, "the file is over the limit of %d MiB; split it up", maxFileBytes>>20)
-		return
+		return ""
 	}
 	if err == nil {
 		data, _, err = transform.Bytes(textunicode.BOMOverride(transform.Nop), data)
 	}
 	if err != nil {
 		l.unreadable(name, err)
-		return
+		return ""
 	}
 	if slices.Contains(data, 0) {
 		l.errorf(at, "the file has NUL bytes, so it is binary, or UTF-16 with no byte-order mark; save it as UTF-8")
-		return
+		return ""
 	}
+	return string(data)
+}
 
-	p := fileParser{loader: l, at: at, zone: l.config.Location}
-	for line := range strings.Lines(string(data)) {
-		if l.stopped {
-			return
+// trimLine also drops a byte-order mark, which files joined with cat have further down.
+func trimLine(line string) string { return strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")) }
+
+func (l *loader) read(name string, r io.Reader) {
+	text := l.decode(name, r)
+	p := fileParser{loader: l, at: Position{File: name}, zone: l.config.Location}
+	pass := func(takes func(line string) bool) {
+		p.at.Line = 0
+		for line := range strings.Lines(text) {
+			p.at.Line++
+			if line = trimLine(line); !l.stopped && takes(line) {
+				p.line(line)
+			}
 		}
-		p.at.Line++
-		// Files joined with cat have byte-order marks further down.
-		p.line(strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")))
 	}
+	if l.config.Supercronic {
+		pass(assignment.MatchString)
+	}
+	pass(func(line string) bool { return !l.config.Supercronic || !assignment.MatchString(line) })
 	if p.pending != nil {
 		p.errorf(p.pending.at, `no entry follows this "# scheduler:" comment; move it above its entry, or remove it`)
 	}
@@ -66,7 +79,17 @@ var (
 	// A comment in exactly the documented form holds options. One that is
 	// nearly so does if it goes on with a setting, and otherwise is prose.
 	optionComment = regexp.MustCompile(`^#[\s\p{Zs}]*(?:scheduler:(.*)|(?i:scheduler)[\s\p{Zs}:]+([\w-]+=.*))$`)
+	// misnamedComment would hold options, had it the right first word.
+	misnamedComment = regexp.MustCompile(`^#[\s\p{Zs}]*(\pL+)[\s\p{Zs}:]+[\w-]+=`)
 )
+
+func cutAssignment(line string) (name, value string, ok bool) {
+	m := assignment.FindStringSubmatch(line)
+	if m == nil {
+		return "", "", false
+	}
+	return strings.Trim(m[1], `"'`), strings.TrimSpace(m[2]), true
+}
 
 // line takes one line, with no blanks around it.
 func (p *fileParser) line(text string) {
@@ -87,8 +110,8 @@ func (p *fileParser) line(text string) {
 		if !utf8.ValidString(text) {
 			p.warnf(p.at, "the line is not UTF-8, and its bytes are passed on as they are; save the file as UTF-8")
 		}
-		if m := assignment.FindStringSubmatch(text); m != nil {
-			p.assign(strings.Trim(m[1], `"'`), strings.TrimSpace(m[2]))
+		if name, value, ok := cutAssignment(text); ok {
+			p.assign(name, value)
 		} else {
 			p.entry(text)
 		}
@@ -97,8 +120,15 @@ func (p *fileParser) line(text string) {
 
 func (p *fileParser) comment(text string) {
 	if m := optionComment.FindStringSubmatch(text); m != nil {
-		p.options(m[1] + m[2])
+		if isProse(m[1] + m[2]) {
+			p.warnf(p.at, `this "# scheduler:" comment sets no options, and is ignored; options are written as timeout=1h`)
+		} else {
+			p.options(m[1] + m[2])
+		}
 		return
+	}
+	if m := misnamedComment.FindStringSubmatch(text); m != nil && (resembles(m[1], "tenure") || resembles(m[1], "scheduler")) {
+		p.warnf(p.at, `a comment that begins with %q sets no options; write "# scheduler:"`, m[1])
 	}
 	// Options must not slide from an entry that was switched off to the next
 	// one, which would take over its name and its history.
@@ -110,16 +140,25 @@ func (p *fileParser) comment(text string) {
 
 var expansion = regexp.MustCompile(`\$[A-Za-z_{(]|(^|:)~/`)
 
-func (p *fileParser) assign(name, value string) {
-	if value != "" && (value[0] == '"' || value[0] == '\'') {
-		inner, rest, closed := strings.Cut(value[1:], value[:1])
-		if !closed || rest != "" {
-			p.errorf(p.at, "the value of %.64q starts with a quote, so it must end at the matching one; a comment needs a line of its own", name)
-			return
+func (p *fileParser) unquote(name, value string) (string, bool) {
+	if value == "" || value[0] != '"' && value[0] != '\'' {
+		if strings.Contains(value, " #") || strings.Contains(value, "\t#") {
+			p.warnf(p.at, "the # and what follows it are part of the value of %.64q; give a comment a line of its own, or quote the value", name)
 		}
-		value = inner
-	} else if strings.Contains(value, " #") || strings.Contains(value, "\t#") {
-		p.warnf(p.at, "the # and what follows it are part of the value of %.64q; give a comment a line of its own, or quote the value", name)
+		return value, true
+	}
+	inner, rest, closed := strings.Cut(value[1:], value[:1])
+	if !closed || rest != "" {
+		p.errorf(p.at, "the value of %.64q starts with a quote, so it must end at the matching one; a comment needs a line of its own", name)
+		return "", false
+	}
+	return inner, true
+}
+
+func (p *fileParser) assign(name, value string) {
+	value, ok := p.unquote(name, value)
+	if !ok {
+		return
 	}
 	if expansion.MatchString(value) {
 		p.warnf(p.at, "the value of %.64q is taken as it is: cron expands neither $ nor ~ in an assignment", name)
@@ -130,14 +169,19 @@ func (p *fileParser) assign(name, value string) {
 		p.setZone(value)
 	case "TZ":
 		p.warnedTZ = false
-	case "MAILTO":
-		if value != "" {
-			p.warnf(p.at, "MAILTO sends no mail; a job's output goes to the log, and its end is stored with the run")
+	case "MAILTO", "MAILFROM":
+		if p.config.Mail && (strings.HasPrefix(value, "-") || strings.ContainsFunc(value, unicode.IsControl)) {
+			p.errorf(p.at, "%s begins with - or has a control character; write addresses, with commas between them", name)
+		} else if !p.config.Mail && name == "MAILTO" && value != "" {
+			p.warnf(p.at, "MAILTO sends no mail without --sendmail; a job's output goes to the log, and is stored")
 		}
 	case "RANDOM_DELAY":
 		p.warnf(p.at, `RANDOM_DELAY delays nothing; put "# scheduler: jitter=10m" above an entry`)
 	}
+	p.setenv(name, value)
+}
 
+func (p *fileParser) setenv(name, value string) {
 	// Earlier entries keep the slice that they were given.
 	env := slices.DeleteFunc(slices.Clone(p.env), func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
 	if len(env) == maxVariables {
@@ -167,14 +211,7 @@ func (p *fileParser) setZone(name string) {
 }
 
 // getenv returns the value in effect, or "".
-func (p *fileParser) getenv(name string) string {
-	for _, pair := range p.env {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (p *fileParser) getenv(name string) string { return lookup(p.env, name) }
 
 // cutWord returns the first word of text, and the rest from the second on.
 func cutWord(text string) (word, rest string) {

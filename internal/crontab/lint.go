@@ -11,8 +11,8 @@ import (
 var (
 	inlineOptions = regexp.MustCompile(`\s#\s*scheduler:`)
 	// scheduleTail is what a stray blank leaves of a schedule, as in "mon - fri"
-	// and "@every 1h 30m", or else a year.
-	scheduleTail = regexp.MustCompile(`^([-,]|(\d+[hms])+\s|20\d\d\s)`)
+	// and "@every 1h 30m".
+	scheduleTail = regexp.MustCompile(`^([-,]|(\d+[hms])+\s)`)
 )
 
 // lint warns of what is valid in an entry but often a mistake. The command is
@@ -28,7 +28,7 @@ func (p *fileParser) lint(e Entry, command string) {
 		p.warnf(p.at, `a \ at the end does not continue the line; write the whole command on one line`)
 	}
 	if scheduleTail.MatchString(command) {
-		p.warnf(p.at, "the command starts with what looks like more of the schedule; a field or a duration has no blanks in it, and there is no year field")
+		p.warnf(p.at, "the command starts with what looks like more of the schedule; a field or a duration has no blanks in it")
 	}
 	if inlineOptions.MatchString(command) {
 		p.warnf(p.at, `"# scheduler:" after a command sets no options; move it to a line of its own above the entry`)
@@ -52,6 +52,9 @@ func (p *fileParser) lintSchedule(e Entry) {
 	if byDefault && tz != "" && tz != e.Location.String() && !p.warnedTZ {
 		p.warnedTZ = true
 		p.warnf(p.at, "TZ is passed to the command, but the schedule is in %s; set CRON_TZ to move the schedule", e.Location)
+	}
+	if p.config.Supercronic {
+		return // The rest is about what cron itself would make of the fields.
 	}
 	for i, word := range strings.Fields(e.Expr) {
 		f := timeFields()[i]

@@ -1,11 +1,9 @@
 package crontab
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +25,24 @@ type Options struct {
 	Start, End     time.Time // a tick at either instant is included
 	PauseOnFailure bool
 	Node           Node
+	On             map[string]string // the labels that a replica must have
+	Lock           string
+	EnvFile        string
+	Ping           string  // a secret
+	Notify         []Event // empty, and not nil, for none
 }
+
+// An Event is something that a notification tells of.
+type Event string
+
+// The values of the notify option.
+const (
+	EventFailed    Event = "failed"
+	EventRecovered Event = "recovered"
+	EventMissed    Event = "missed"
+	EventSkipped   Event = "skipped"
+	EventSucceeded Event = "succeeded"
+)
 
 // Overlap says what a tick does while an earlier run is still going.
 type Overlap string
@@ -58,6 +73,7 @@ type Node string
 const (
 	NodeLeader Node = "leader"
 	NodeAny    Node = "any"
+	NodeAll    Node = "all"
 )
 
 // optionComments gathers the "# scheduler:" comments above one entry.
@@ -87,8 +103,30 @@ func (c *optionComments) setters() map[string]func(string) error {
 		"start":            into(&c.start, parseMoment),
 		"end":              into(&c.end, parseMoment),
 		"pause-on-failure": into(&c.PauseOnFailure, parseSwitch),
-		"node":             into(&c.Node, oneOf(NodeLeader, NodeAny)),
+		"node":             into(&c.Node, oneOf(NodeLeader, NodeAny, NodeAll)),
+		"on":               into(&c.On, ParseLabels),
+		"lock":             into(&c.Lock, parseLock),
+		"env-file":         into(&c.EnvFile, parsePath),
+		"ping":             into(&c.Ping, parseURL),
+		"notify":           into(&c.Notify, parseEvents),
 	}
+}
+
+// isProse reports whether what follows "# scheduler:" is a remark, and no attempt
+// at a setting such as "timeout 1h" or "pause-on-falure".
+func isProse(text string) bool {
+	words := strings.Fields(text)
+	if len(words) == 0 || strings.Contains(text, "=") {
+		return false
+	}
+	first := strings.TrimSuffix(words[0], ":")
+	option := nearest(first, new(optionComments).setters())
+	return !resembles(first, option) || len(words) > 2 && option != "pause-on-failure" && first == words[0]
+}
+
+// resembles reports whether word is the wanted one, but for its case and a slip or two.
+func resembles(word, wanted string) bool {
+	return levenshtein.ComputeDistance(strings.ToLower(word), wanted) <= min(len(wanted)/3, 2)
 }
 
 // options takes what follows "# scheduler:".
@@ -102,6 +140,9 @@ func (p *fileParser) options(text string) {
 		key, value, hasValue := strings.Cut(word, "=")
 		if key == "pause-on-failure" && !hasValue {
 			value = "true"
+		}
+		if scheme, _, isURL := strings.Cut(key, "://"); isURL {
+			key = scheme + "://" // The rest may be a secret.
 		}
 		set, known := setters[key]
 		switch {
@@ -117,7 +158,9 @@ func (p *fileParser) options(text string) {
 			p.errorf(p.at, "option %s is set twice for one entry; remove one", key)
 		default:
 			c.given = append(c.given, key)
-			if err := set(strings.Trim(value, `"'`)); err != nil {
+			if err := set(strings.Trim(value, `"'`)); err != nil && (key == "ping" || strings.Contains(value, "://")) {
+				p.errorf(p.at, "option %s: %v", key, err)
+			} else if err != nil {
 				p.errorf(p.at, "option %s=%.64q: %v", key, value, err)
 			}
 		}
@@ -129,8 +172,12 @@ func nearest(key string, setters map[string]func(string) error) string {
 	if strings.Contains(key, "zone") {
 		return "tz" // by its letters, "timezone" is nearer to "timeout"
 	}
-	return slices.MinFunc(slices.Sorted(maps.Keys(setters)), func(a, b string) int {
-		return levenshtein.ComputeDistance(key, a) - levenshtein.ComputeDistance(key, b)
+	return nearestOf(key, slices.Collect(maps.Keys(setters)))
+}
+
+func nearestOf(word string, known []string) string {
+	return slices.MinFunc(known, func(a, b string) int {
+		return cmp.Or(levenshtein.ComputeDistance(word, a)-levenshtein.ComputeDistance(word, b), cmp.Compare(a, b))
 	})
 }
 
@@ -142,8 +189,8 @@ func (p *fileParser) applyOptions(e *Entry, c *optionComments) {
 	}
 	if e.Reboot {
 		for _, key := range c.given {
-			if key != "name" && key != "timeout" {
-				p.errorf(c.at, "option %s does not apply to @reboot, which takes only name and timeout; remove it", key)
+			if !slices.Contains([]string{"name", "timeout", "on", "env-file"}, key) {
+				p.errorf(c.at, "option %s does not apply to @reboot, which takes only name, timeout, on and env-file; remove it", key)
 			}
 		}
 		return
@@ -152,67 +199,21 @@ func (p *fileParser) applyOptions(e *Entry, c *optionComments) {
 	if o.RetryDelay > 0 && o.Retries == 0 {
 		p.warnf(c.at, "retry-delay has no effect without retries")
 	}
-	o.Start, o.End = c.start.first(e.Location), c.end.last(e.Location)
-	if !o.Start.IsZero() && !o.End.IsZero() && e.Schedule.Next(o.Start.Add(-time.Nanosecond)).After(o.End) {
-		p.errorf(c.at, "the entry never fires: it has no tick from start (%s) to end (%s); move one of them",
+	switch {
+	case o.Node == NodeLeader && o.On != nil:
+		p.errorf(c.at, "on places the job whether or not a replica that matches leads; remove node=leader")
+	case o.Node == "" && o.On != nil:
+		o.Node = NodeAny
+	}
+	// A year field may have set these already.
+	if start := c.start.first(e.Location); start.After(o.Start) {
+		o.Start = start
+	}
+	if end := c.end.last(e.Location); !end.IsZero() && (o.End.IsZero() || end.Before(o.End)) {
+		o.End = end
+	}
+	if e.Schedule != nil && !o.Start.IsZero() && !o.End.IsZero() && e.Schedule.Next(o.Start.Add(-time.Nanosecond)).After(o.End) {
+		p.errorf(cmp.Or(c.at, p.at), "the entry never fires: it has no tick from start (%s) to end (%s); move one of them",
 			o.Start.Format(time.RFC3339), o.End.Format(time.RFC3339))
 	}
-}
-
-func into[T any](field *T, parse func(string) (T, error)) func(string) error {
-	return func(text string) error {
-		value, err := parse(text)
-		if err == nil {
-			*field = value
-		}
-		return err
-	}
-}
-
-func oneOf[T ~string](values ...T) func(string) (T, error) {
-	return func(text string) (T, error) {
-		if !slices.Contains(values, T(text)) {
-			return "", fmt.Errorf("use one of %s", strings.ReplaceAll(strings.Trim(fmt.Sprint(values), "[]"), " ", ", "))
-		}
-		return T(text), nil
-	}
-}
-
-func parseName(text string) (string, error) {
-	if text == "" || len(text) > maxNameBytes || strings.Map(nameRune, text) != text {
-		return "", fmt.Errorf(`use 1 to %d characters: ASCII letters, digits and "._:-"`, maxNameBytes)
-	}
-	return text, nil
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil || d <= 0 {
-		return 0, errors.New("use a positive duration in the units h, m, s and ms, such as 90s, 1h30m or 48h, or leave the option out")
-	}
-	return d, nil
-}
-
-func parseWindow(text string) (time.Duration, error) {
-	d, err := parseDuration(text)
-	if err == nil && d < time.Second {
-		return 0, errors.New("use at least 1s, or ticks that are on time would be dropped too")
-	}
-	return d, err
-}
-
-func parseRetries(text string) (int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > maxRetries {
-		return 0, fmt.Errorf("use a number from 0 to %d", maxRetries)
-	}
-	return n, nil
-}
-
-func parseSwitch(text string) (bool, error) {
-	on, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, errors.New("use true or false")
-	}
-	return on, nil
 }

@@ -28,10 +28,11 @@ type source struct {
 type collector struct {
 	log    *slog.Logger
 	source atomic.Pointer[source]
+	stale  atomic.Bool // the last reload failed
 
 	up, leading, leaders, nodes, schedules, partial *prometheus.Desc
 	failing, lastFailure, overdue, running, skipped *prometheus.Desc
-	dormant                                         *prometheus.Desc
+	dormant, scheduled, dropped, reloadFailed       *prometheus.Desc
 	all                                             []*prometheus.Desc
 
 	mu      sync.Mutex
@@ -60,6 +61,9 @@ func newCollector(log *slog.Logger) *collector {
 	c.dormant = desc("tenure_job_dormant", "1 if a schedule of the job is dormant because the leader lacks the job, which a follower has.", namespace, job)
 	c.running = desc("tenure_job_running_seconds", "The age of the job's oldest running attempt.", namespace, job)
 	c.skipped = desc("tenure_job_skipped_ticks", "Ticks that the job's schedules have skipped because a run was unfinished.", namespace, job)
+	c.dropped = desc("tenure_job_dropped_ticks", "Ticks that the job's schedules have missed, and not caught up.", namespace, job)
+	c.scheduled = desc("tenure_job_scheduled", "1 if the job has a schedule that is not dormant.", namespace, job)
+	c.reloadFailed = desc("tenure_reload_failed", "1 if this replica's last reload of its crontabs failed.", namespace)
 	return c
 }
 
@@ -91,6 +95,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	if s == nil {
 		return
 	}
+	gauge(c.reloadFailed, oneIf(c.stale.Load()))
 	gauge(c.leaders, oneIf(s.led))
 	gauge(c.nodes, float64(s.nodes))
 	gauge(c.partial, oneIf(s.partial))
@@ -103,6 +108,8 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		gauge(c.dormant, oneIf(job.dormant), name)
 		gauge(c.running, job.running.Seconds(), name)
 		gauge(c.skipped, float64(job.skipped), name)
+		gauge(c.dropped, float64(job.dropped), name)
+		gauge(c.scheduled, oneIf(job.scheduled), name)
 		if !job.lastFailure.IsZero() {
 			gauge(c.lastFailure, float64(job.lastFailure.UnixMilli())/1000, name)
 		}

@@ -48,6 +48,9 @@ func (m *Metrics) Watch(r *runner.Runner, namespace string) {
 	m.collector.source.Store(&source{runner: r, namespace: namespace})
 }
 
+// Reloaded notes whether the last reload of the crontabs succeeded.
+func (m *Metrics) Reloaded(ok bool) { m.collector.stale.Store(!ok) }
+
 // Handler serves the metrics.
 func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{

@@ -46,7 +46,8 @@ type job struct {
 	failing          bool
 	lastFailure      time.Time
 	overdue, running time.Duration
-	skipped          int64
+	skipped, dropped int64
+	scheduled        bool
 }
 
 func takeSurvey(ctx context.Context, r *runner.Runner) (*survey, error) {
@@ -129,6 +130,7 @@ func (s *survey) readSchedules(ctx context.Context, r *runner.Runner) error {
 			}
 			j := s.job(schedule.Job)
 			j.current, j.overdue, j.skipped = true, max(j.overdue, schedule.Overdue), j.skipped+schedule.Skipped
+			j.scheduled, j.dropped = true, j.dropped+schedule.Dropped
 		}
 		if filter.Cursor = page.Next; page.Next == "" {
 			return nil

@@ -6,10 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -17,6 +16,7 @@ import (
 	"github.com/tenure/tenure/internal/connect"
 	"github.com/tenure/tenure/internal/cronjobs"
 	"github.com/tenure/tenure/internal/crontab"
+	"github.com/tenure/tenure/internal/notify"
 	"github.com/tenure/tenure/internal/web"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
@@ -26,6 +26,8 @@ import (
 type Config struct {
 	Paths   []string
 	Crontab crontab.Config
+	// Watch reloads the files when they change.
+	Watch bool
 
 	// Dev starts a throw-away MongoDB, on DevPort if that is free, in place of URI.
 	Dev            bool
@@ -37,6 +39,11 @@ type Config struct {
 	// NodeName may be empty, for the runner's default.
 	NodeName                         string
 	TTL, Grace, KillAfter, Retention time.Duration
+	// ResignAfter is how much of Grace the commands that need the lead get.
+	ResignAfter time.Duration
+	Labels      map[string]string
+	// Notify is a URL and Sendmail a program. Either may be empty.
+	Notify, Sendmail string
 	// Env is the environment that commands start from.
 	Env []string
 
@@ -51,19 +58,17 @@ type replica struct {
 	Config
 	signals  *signals
 	executor *cronjobs.Executor
-	server   *web.Server // nil if nothing is served
+	server   *web.Server      // nil if nothing is served
+	notifier *notify.Notifier // nil without a URL
 }
 
 // Run runs a replica until it is signalled to stop. It starts nothing if a
 // crontab is bad, and then returns a [*crontab.Error].
 func Run(config Config) error {
-	signals := watchSignals(config.Log)
+	signals := watchSignals(config.Log, config.Grace+config.KillAfter+haltPatience+closeTimeout)
 	defer signals.close()
 	config.Log = signals.log
-	p := &replica{
-		Config: config, signals: signals,
-		executor: &cronjobs.Executor{Log: config.Log, Env: config.Env, KillAfter: config.KillAfter, Kill: signals.halting.Done()},
-	}
+	p := &replica{Config: config, signals: signals}
 	err := p.start(signals.draining)
 	if signals.draining.Err() != nil && errors.Is(err, context.Canceled) {
 		err = nil // It was stopped while it started.
@@ -72,6 +77,10 @@ func Run(config Config) error {
 }
 
 func (p *replica) start(ctx context.Context) error {
+	var digest crontab.Digest
+	if p.Watch { // Before the files are read, so that no change falls between.
+		digest = crontab.DigestOf(p.Paths)
+	}
 	jobs, err := p.load()
 	if err != nil {
 		return err
@@ -99,50 +108,58 @@ func (p *replica) start(ctx context.Context) error {
 	if err := connect.Writable(ctx, db); errors.Is(err, connect.ErrNotPrimary) {
 		p.Log.Warn("nothing can run for now", "error", err)
 	}
-	r, err := p.newRunner(ctx, db)
+	locks := &userLocks{coll: db.Collection(p.LockCollection), options: []mongolock.ClientOption{mongolock.WithLogger(p.Log)}}
+	if p.server != nil {
+		locks.options = append(locks.options, mongolock.WithMeterProvider(p.server.MeterProvider()))
+	}
+	defer func() {
+		stopServing()
+		locks.close(ctx)
+	}()
+	r, err := p.open(ctx, db, locks, jobs)
 	if err != nil {
 		return err
 	}
-	if err := p.executor.Declare(r, jobs); err != nil {
-		return err
-	}
-	if p.server != nil {
-		locks, err := connect.Locks(ctx, db.Collection(p.LockCollection), mongolock.WithLogger(p.Log), mongolock.WithMeterProvider(p.server.MeterProvider()))
-		if err != nil {
-			return err
-		}
-		defer func() {
-			stopServing()
-			_ = locks.Close(ctx) // Claims that it cannot release lapse.
-		}()
-		p.server.Attach(web.Backend{Runner: r, Locks: locks, DB: db, Namespace: p.Namespace})
-	}
-
 	p.Log.Info("replica started", "node", r.Node(), "database", db.Name(), "namespace", p.Namespace, "jobs", len(jobs))
-	if err := p.run(r, jobs); err != nil {
+	if err := p.run(r, jobs, digest); err != nil {
 		return err
 	}
 	p.Log.Info("replica stopped", "node", r.Node())
 	if p.Dev {
+		p.signals.disarm()
 		p.hostOthers(r)
 	}
 	return nil
 }
 
-// load reads the crontabs, and logs their warnings.
-func (p *replica) load() ([]cronjobs.Job, error) {
-	table, err := crontab.Load(p.Paths, p.Crontab)
+// open makes all that needs the database, and declares the jobs.
+func (p *replica) open(ctx context.Context, db *mongo.Database, locks *userLocks, jobs []cronjobs.Job) (*runner.Runner, error) {
+	p.executor = cronjobs.New(cronjobs.Config{
+		Log: p.Log, Env: p.Env, KillAfter: p.KillAfter, Kill: p.signals.halting.Done(), Labels: p.Labels, Sendmail: p.Sendmail,
+		Retention: p.Retention, Locks: locks.open, TTL: p.TTL,
+	})
+	r, err := p.newRunner(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	jobs, problems, warnings := cronjobs.Prepare(table.Entries)
-	if len(problems) > 0 {
-		return nil, &crontab.Error{Problems: problems}
+	if p.executor.Output, err = p.openOutput(ctx, db); err != nil {
+		return nil, err
 	}
-	for _, warning := range slices.Concat(table.Warnings, warnings) {
-		p.Log.Warn(warning.String())
+	if p.server != nil || slices.ContainsFunc(jobs, func(j cronjobs.Job) bool { return j.Options.Lock != "" }) {
+		client, err := locks.open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if p.server != nil {
+			p.server.Attach(web.Backend{Runner: r, Locks: client, DB: db, Namespace: p.Namespace})
+		}
 	}
-	return jobs, nil
+	if p.Notify != "" {
+		if p.notifier, err = notify.New(ctx, notify.Config{URL: p.Notify, DB: db, Runner: r, Namespace: p.Namespace, TTL: p.TTL, Log: p.Log}); err != nil {
+			return nil, err
+		}
+	}
+	return r, p.declare(r, jobs)
 }
 
 func (p *replica) newRunner(ctx context.Context, db *mongo.Database) (*runner.Runner, error) {
@@ -180,66 +197,74 @@ func (p *replica) serve() (stop func(), err error) {
 	}, nil
 }
 
-// haltPatience is how long a replica that must stop at once waits for MongoDB
-// to record that. Its commands are dead by then, and its leases lapse.
+// haltPatience is how long a replica whose commands are dead waits for MongoDB
+// to record that. Its leases then lapse.
 const haltPatience = 5 * time.Second
 
-// run returns when the runner has drained and every command has ended.
-func (p *replica) run(r *runner.Runner, jobs []cronjobs.Job) error {
+// closeTimeout is how long it then has to close its connections.
+const closeTimeout = 4 * time.Second
+
+// run returns when the runner has drained and every command has ended, and at
+// the latest haltPatience after the last must have.
+func (p *replica) run(r *runner.Runner, jobs []cronjobs.Job, digest crontab.Digest) error {
 	reboots, stopReboots := context.WithCancel(p.signals.halting)
 	defer stopReboots()
 	p.executor.StartReboots(reboots, r.Node(), jobs)
 	stopped := make(chan error, 1)
 	go func() {
+		stopChores := p.startChores(r, digest)
 		err := r.Run(p.signals.draining)
 		stopReboots()
 		p.executor.Wait()
+		stopChores()
 		stopped <- err
 	}()
+	draining := p.signals.draining.Done()
+	var overdue <-chan time.Time
 	for {
 		select {
 		case err := <-stopped:
 			return err
 		case <-p.signals.reloads:
 			p.reload(r)
+		case <-draining:
+			draining, overdue = nil, time.After(p.Grace+p.KillAfter+haltPatience)
+			defer time.AfterFunc(p.Grace, stopReboots).Stop()
+			if p.ResignAfter < p.Grace {
+				defer time.AfterFunc(p.ResignAfter, p.executor.Resign).Stop()
+			}
+		case <-overdue:
+			p.Log.Warn(errUnanswered.Error())
+			return nil
 		case <-p.signals.halting.Done():
 			r.Interrupt()
 			select {
 			case err := <-stopped:
 				return err
 			case <-time.After(haltPatience):
-				return errors.New("stopped without an answer from MongoDB; other replicas take over when the leases lapse")
+				return errUnanswered
 			}
 		}
 	}
 }
 
-func (p *replica) reload(r *runner.Runner) {
-	const kept = "not reloaded; the old jobs go on"
-	// A second reading of a pipe would find no entries, or wait for ever.
-	if i := slices.IndexFunc(p.Paths, isPipe); i >= 0 {
-		p.Log.Error(kept, "error", "a pipe can be read only once; restart the replica, or give it a file", "file", p.Paths[i])
-		return
-	}
-	jobs, err := p.load()
-	if err == nil {
-		err = p.executor.Declare(r, jobs)
-	}
-	if err == nil {
-		p.Log.Info("reloaded", "jobs", len(jobs))
-		return
-	}
-	if bad, ok := errors.AsType[*crontab.Error](err); ok {
-		for _, problem := range bad.Problems {
-			p.Log.Error(problem.String())
-		}
-		p.Log.Error(kept)
-		return
-	}
-	p.Log.Error(kept, "error", err)
-}
+var errUnanswered = errors.New("stopped without an answer from MongoDB; other replicas take over when the leases lapse")
 
-func isPipe(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode()&fs.ModeNamedPipe != 0
+// startChores starts what a replica does besides its jobs.
+func (p *replica) startChores(r *runner.Runner, digest crontab.Digest) (stop func()) {
+	ctx, cancel := context.WithCancel(p.signals.halting)
+	var chores sync.WaitGroup
+	if p.Watch {
+		chores.Go(func() { p.watch(ctx, digest) })
+	}
+	if store := p.executor.Output; store != nil {
+		chores.Go(func() { p.sweep(ctx, store, r) })
+	}
+	if p.notifier != nil {
+		chores.Go(func() { p.notifier.Run(ctx) })
+	}
+	return func() {
+		cancel()
+		chores.Wait()
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/internal/terminal"
 )
 
@@ -27,15 +28,26 @@ type signals struct {
 	stops   atomic.Int32
 	reloads chan struct{}
 	// log starts the drain when nobody is left to read it.
-	log   *slog.Logger
-	close func()
+	log *slog.Logger
+	// disarm lifts the limit on the time to stop.
+	disarm, close func()
 }
 
-func watchSignals(log *slog.Logger) *signals {
+// watchSignals ends the process, whatever it waits for, when the limit has passed since it began to drain.
+func watchSignals(log *slog.Logger, limit time.Duration) *signals {
 	halting, halt := context.WithCancel(context.Background())
 	draining, drain := context.WithCancelCause(halting)
 	s := &signals{draining: draining, halting: halting, reloads: make(chan struct{}, 1)}
 	s.log = slog.New(pipeWatch{log.Handler(), func() { drain(errLogClosed) }})
+	armed, disarm := context.WithCancel(context.Background())
+	s.disarm = disarm
+	var deadline sync.WaitGroup
+	deadline.Go(func() {
+		<-draining.Done()
+		if driver.Sleep(armed, limit) {
+			os.Exit(1)
+		}
+	})
 	received := make(chan os.Signal, 8)
 	signal.Notify(received, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// A write to a closed log must fail, not kill the process in the middle of its
@@ -50,10 +62,7 @@ func watchSignals(log *slog.Logger) *signals {
 			case sig == syscall.SIGHUP && hadTerminal && !terminal.Is(os.Stderr):
 				drain(nil) // The terminal was closed: nobody asked for a reload.
 			case sig == syscall.SIGHUP:
-				select {
-				case s.reloads <- struct{}{}:
-				default:
-				}
+				s.askReload()
 			case s.stops.Add(1) == 1:
 				s.interrupted.Store(sig == os.Interrupt)
 				drain(nil)
@@ -70,10 +79,19 @@ func watchSignals(log *slog.Logger) *signals {
 		signal.Stop(received)
 		close(received)
 		watching.Wait()
+		disarm()
 		drain(nil)
 		halt()
+		deadline.Wait()
 	}
 	return s
+}
+
+func (s *signals) askReload() {
+	select {
+	case s.reloads <- struct{}{}:
+	default:
+	}
 }
 
 // unasked returns why the replica stopped, if nobody told it to.

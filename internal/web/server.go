@@ -105,6 +105,9 @@ func (s *Server) Attach(b Backend) {
 	s.health.db.Store(b.DB)
 }
 
+// Reloaded notes whether the last reload of the crontabs succeeded.
+func (s *Server) Reloaded(ok bool) { s.metrics.Reloaded(ok) }
+
 // Drain makes /readyz fail from now on, so that load balancers turn elsewhere.
 func (s *Server) Drain() { s.health.draining.Store(true) }
 
