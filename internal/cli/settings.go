@@ -55,10 +55,12 @@ func commandVariables() []string {
 func fromEnvironment(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
 		variables := []string{"SCHEDULER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))}
+		flag := cmd.Flags().Lookup(name)
 		if name == "uri" {
+			flag.Usage += "; $" + ownURIVariable + " goes before"
 			variables = append(variables, uriVariable)
 		}
-		cmd.Flags().Lookup(name).Usage += " [$" + strings.Join(variables, ", $") + "]"
+		flag.Usage += " [$" + variables[len(variables)-1] + "]"
 		_ = cmd.Flags().SetAnnotation(name, variableKey, variables)
 	}
 }
