@@ -87,8 +87,7 @@ func (c *Client) acquire(ctx context.Context, name string, cfg config, scoped bo
 			return lease, err
 		}
 	}
-	w := &waiter{client: c, config: cfg, start: start, claimRef: claimRef{name: name}}
-	granted, err := w.run(driver.WithoutSession(waitCtx))
+	granted, err := c.await(driver.WithoutSession(waitCtx), name, cfg, start)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package mongolock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,11 +23,11 @@ import (
 // concurrent use, and a process needs only one.
 type Client struct {
 	clientConfig
-	store     store
-	owner     string
-	telemetry *telemetry
-	hub       *hub
-	renewer   *renewer
+	store       store
+	owner       string
+	telemetry   *telemetry
+	dispatcher  *dispatcher
+	inspections chan struct{} // has an element for each that is in flight
 
 	// closing ends when Close is called, and stopped when it stops waiting.
 	closing, stopped context.Context
@@ -61,7 +62,15 @@ func New(ctx context.Context, coll *mongo.Collection, opts ...ClientOption) (*Cl
 	if err := s.prepare(ctx, cfg.retention, cfg.logger); err != nil {
 		return nil, failed("open lock collection", s.identity(), err)
 	}
-	return newClient(s, s.stream, cfg), nil
+	c := newClient(s, s.stream, cfg)
+	if cfg.groupCommit {
+		committer, err := newGroupCommitter(ctx, s)
+		if err != nil {
+			return nil, failed("use group commit in", s.identity(), err)
+		}
+		c.dispatcher.group = &grouper{dispatcher: c.dispatcher, committer: committer, least: minGroup}
+	}
+	return c, nil
 }
 
 func configureClient(opts []ClientOption) clientConfig {
@@ -86,12 +95,13 @@ func newClient(s store, stream streamFunc, cfg clientConfig) *Client {
 		store:        s,
 		owner:        fmt.Sprintf("%s:%d", host, os.Getpid()),
 		telemetry:    newTelemetry(cfg),
+		inspections:  make(chan struct{}, maxInspections),
 		holds:        map[*hold]struct{}{},
 	}
 	c.closing, c.beginClose = context.WithCancelCause(context.Background())
 	c.stopped, c.stop = context.WithCancelCause(context.Background())
-	c.hub = newHub(c, stream)
-	c.renewer = &renewer{client: c}
+	c.dispatcher = &dispatcher{client: c, queues: map[string]*localQueue{}}
+	c.dispatcher.hub = newHub(c.dispatcher, stream)
 	return c
 }
 
@@ -129,7 +139,11 @@ func (c *Client) Close(ctx context.Context) error {
 		err = errors.Join(err, fmt.Errorf("callbacks or releases were still under way after %v", limit))
 	}
 	c.stop(ErrClosed)
+	c.dispatcher.stop()
 	c.tasks.wait(context.Background())
+	if group := c.dispatcher.group; group != nil {
+		group.committer.close(ctx)
+	}
 	if err != nil {
 		return fmt.Errorf("close lock client: some claims are left to lapse: %w", err)
 	}
@@ -138,32 +152,19 @@ func (c *Client) Close(ctx context.Context) error {
 
 // releaseAll ends the holds and removes those that no callback is running under.
 func (c *Client) releaseAll(ctx context.Context, holds []*hold) error {
-	refs := make(chan claimRef, len(holds))
+	var removals []*removal
 	for _, h := range holds {
 		if h.abandon() {
-			refs <- h.claimRef
+			removals = append(removals, c.remove(ctx, h.claimRef, retryTime))
 		}
 	}
-	close(refs)
-	giveUp, _ := ctx.Deadline()
-	errs := make([]error, min(len(refs), maxRenewers))
-	var wg sync.WaitGroup
-	for i := range errs {
-		wg.Go(func() {
-			for ref := range refs {
-				if _, errs[i] = c.removeClaim(ctx, giveUp, ref); errs[i] != nil {
-					return
-				}
-			}
-		})
+	end, _ := ctx.Deadline()
+	var first error
+	for _, r := range removals {
+		_, err := r.wait(time.Until(end))
+		first = cmp.Or(first, err)
 	}
-	wg.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return first
 }
 
 // enter registers a call that Close must wait for. The context that it returns

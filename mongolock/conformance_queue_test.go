@@ -24,6 +24,30 @@ func waitersAreServedInOrder(t *testing.T, a, b *mongolock.Client) {
 	}
 }
 
+func manyWaitersInEachClientTakeTurns(t *testing.T, a, b *mongolock.Client) {
+	var inside atomic.Int32
+	var last atomic.Int64
+	together(300, func(i int) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		if i%7 == 0 {
+			time.AfterFunc(time.Duration(i)*time.Millisecond, cancel)
+		}
+		err := []*mongolock.Client{a, b}[i%2].WithLock(ctx, "x", func(_ context.Context, l *mongolock.Lease) error {
+			defer inside.Add(-1)
+			if inside.Add(1) > 1 || last.Swap(l.Token()) >= l.Token() {
+				return errors.New("two holders, or a token that did not rise")
+			}
+			time.Sleep(100 * time.Microsecond)
+			return nil
+		})
+		if err != nil && (i%7 != 0 || !errors.Is(err, context.Canceled)) {
+			t.Error(err)
+		}
+	})
+	wantFree(t, a, "x")
+}
+
 func tryDoesNotPassWaiters(t *testing.T, a, b *mongolock.Client) {
 	acquire(t, a, "x", mongolock.WithPermits(2, 3), mongolock.WithOwner("api-7"))
 	enqueue(t.Context(), t, a, "x", mongolock.WithPermits(2, 3))

@@ -32,6 +32,7 @@ var properties = []property{
 	closeWakesWaitersAndReleases,
 
 	waitersAreServedInOrder,
+	manyWaitersInEachClientTakeTurns,
 	tryDoesNotPassWaiters,
 	givingUpLeavesNoClaim,
 	cancellationAtGrantIsAllOrNothing,
@@ -64,7 +65,7 @@ func (p property) name() string {
 }
 
 // TestConformance runs on the in-memory store, on the shared server, which
-// TENURE_TEST_MONGODB_URI may name, and on a standalone server.
+// TENURE_TEST_MONGODB_URI may name, there with group commit too, and on a standalone server.
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	each := func(t *testing.T, run func(*testing.T, property)) {
@@ -89,6 +90,16 @@ func TestConformance(t *testing.T) {
 		each(t, func(t *testing.T, p property) {
 			uri := mongotest.URI(t)
 			p(t, dial(t, uri), dial(t, uri))
+		})
+	})
+	t.Run("group commit", func(t *testing.T) {
+		t.Parallel()
+		each(t, func(t *testing.T, p property) {
+			uri := mongotest.URI(t)
+			grouping := func() *mongolock.Client {
+				return open(t, mongotest.Connect(t, uri), mongolock.WithGroupCommit()).GroupEveryWrite()
+			}
+			p(t, grouping(), grouping())
 		})
 	})
 	t.Run("standalone", func(t *testing.T) {

@@ -2,6 +2,7 @@ package mongolock_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -230,5 +231,23 @@ func TestABurstOnOneNameLeavesTheConnectionPoolFree(t *testing.T) {
 	defer mu.Unlock()
 	if most > 9 {
 		t.Errorf("%d commands were in flight at once, want at most 8 and that of the next in line", most)
+	}
+}
+
+// It is not parallel, as it would starve the other tests' leases.
+func TestABurstOfTriesCostsNoLease(t *testing.T) {
+	c := open(t, mongotest.DB(t))
+	var leases []*mongolock.Lease
+	for i := range 20 {
+		leases = append(leases, acquire(t, c, fmt.Sprint(i), mongolock.WithTTL(3*time.Second)))
+	}
+	together(5000, func(i int) {
+		// Half go for the names that are held.
+		if _, err := c.TryAcquire(t.Context(), fmt.Sprint(i/2%[]int{20, 500}[i%2]), lasting); err != nil && !errors.Is(err, mongolock.ErrLocked) {
+			t.Error(err)
+		}
+	})
+	for _, lease := range leases {
+		wantHolder(t, c, lease)
 	}
 }

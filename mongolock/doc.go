@@ -22,7 +22,9 @@
 // them. An exclusive lock has weight 1 and limit 1, a shared one has no limit,
 // and a semaphore's limit is its size.
 //
-// Acquiring adds a claim and releasing removes it, each in one majority write.
+// Acquiring adds a claim and releasing removes it, in a majority write that a
+// client shares between all its callers on that name. A client stores 64 waiters
+// for a name, and any more wait in the client, in the order of their calls.
 // Waiters hear of removals from a change stream, or poll where there is none.
 // A claim that is not renewed lapses, and the next write to the name drops it.
 package mongolock

@@ -26,7 +26,8 @@ var (
 	// because the lease it was made under is over.
 	ErrFenced = errors.New("fenced")
 
-	// ErrQueueFull means that a name already has 1,000 holders and waiters.
+	// ErrQueueFull means that a name already has 1,000 holders and waiters,
+	// and too few of this client's for the caller to wait for their places.
 	ErrQueueFull = errors.New("queue full")
 
 	// ErrUpgrade means that a re-entrant call asked for more than the lease

@@ -144,6 +144,8 @@ func (l *Lease) Transaction(ctx context.Context, fn func(ctx context.Context) er
 	if session := mongo.SessionFromContext(ctx); session != nil && session.TransactionRunning() {
 		return fail(invalid("the context is already in a transaction, and transactions do not nest"))
 	}
+	l.hold.countTransaction(1)
+	defer l.hold.countTransaction(-1)
 	if err := l.Err(); err != nil {
 		return fail(fenced(err))
 	}

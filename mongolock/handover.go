@@ -77,20 +77,21 @@ func (c *Client) adopt(ctx context.Context, from claimRef, opts []Option) (*Leas
 		claimRef: claimRef{from.name, uuid.NewString(), from.token}, ttl: cfg.ttl, holds: true,
 		adoption: &adoption{fromID: from.id, owner: cfg.owner, value: cfg.value},
 	}
-	var adopted *claim
-	var sent time.Time
-	_, err = c.create(callCtx, ext.claimRef, cfg.ttl, time.Now().Add(retryTime), func(ctx context.Context) (_ bool, err error) {
-		sent = time.Now()
-		adopted, err = c.extendClaim(ctx, ext)
-		return adopted != nil, err
-	})
+	// The local queue must stay, so that no attempt can arrive after the withdrawal.
+	c.dispatcher.use(from.name, 1)
+	defer c.dispatcher.use(from.name, -1)
+	answer, maybeApplied, err := c.extendClaim(callCtx, ext)
+	adopted, sent := answer.claim, answer.sent
+	if err != nil && maybeApplied {
+		c.withdraw(ctx, ext.claimRef, cfg.ttl)
+	}
 	switch {
 	case err != nil:
 		return nil, err
 	case adopted == nil:
 		return nil, lost(errTicketSpent)
 	case passed(deadline(sent, cfg.ttl)):
-		c.withdraw(detach(ctx), ext.claimRef, cfg.ttl, nil)
+		c.withdraw(ctx, ext.claimRef, cfg.ttl)
 		return nil, lost(errExpired)
 	}
 	switch cfg.share = adopted.share; {
@@ -104,15 +105,15 @@ func (c *Client) adopt(ctx context.Context, from claimRef, opts []Option) (*Leas
 
 var errTicketSpent = errors.New("the ticket was adopted or released already, was revoked, or has lapsed")
 
-// extendClaim extends a claim that has no lease here, and returns it, or nil if
-// it is no longer usable.
-func (c *Client) extendClaim(ctx context.Context, ext extension) (*claim, error) {
-	rec, err := c.store.extend(ctx, ext)
-	if err != nil {
-		return nil, err
-	}
-	extended, _ := rec.usable(ext.claimRef)
-	return extended, nil
+// extendClaim extends a claim that has no lease here. The answer has no claim if
+// that is no longer usable.
+func (c *Client) extendClaim(ctx context.Context, ext extension) (a extendAnswer, maybeApplied bool, _ error) {
+	err := retry(ctx, time.Now().Add(retryTime), func(timeout time.Duration) error {
+		a = c.extend(ctx, &extendCall{extension: ext, timeout: timeout})
+		maybeApplied = maybeApplied || !neverSent(a.err)
+		return a.err
+	})
+	return a, maybeApplied, err
 }
 
 // ExtendTicket makes a claim that was handed over, and not adopted, last for at
@@ -128,18 +129,19 @@ func (c *Client) ExtendTicket(ctx context.Context, ticket string, ttl time.Durat
 	if err := checkTTL(ttl); err != nil {
 		return Claim{}, failed("extend", ref.name, err)
 	}
-	var extended *claim
-	err = c.call(ctx, retryTime, func(ctx context.Context) (err error) {
-		extended, err = c.extendClaim(ctx, extension{claimRef: ref, ttl: ttl, holds: true})
-		return err
-	})
-	if err == nil && extended == nil {
+	ctx, leave, err := c.enter(ctx)
+	if err != nil {
+		return Claim{}, failed("extend", ref.name, err)
+	}
+	defer leave()
+	answer, _, err := c.extendClaim(ctx, extension{claimRef: ref, ttl: ttl, holds: true})
+	if err == nil && answer.claim == nil {
 		err = lost(errTicketSpent)
 	}
 	if err != nil {
 		return Claim{}, failed("extend", ref.name, err)
 	}
-	return extended.describe(true, time.Time{}), nil
+	return answer.claim.describe(true, time.Time{}), nil
 }
 
 // ReleaseTicket frees a claim that was handed over and not adopted. Like
@@ -155,7 +157,7 @@ func (c *Client) ReleaseTicket(ctx context.Context, ticket string) error {
 		return failed("release", ref.name, err)
 	}
 	_, unusable := rec.usable(ref)
-	missing, err := c.remove(detach(ctx), ref, retryTime, nil).wait(cleanupTime(ctx, briefRetryTime))
+	missing, err := c.remove(ctx, ref, retryTime).wait(cleanupTime(ctx, briefRetryTime))
 	if missing || unusable != nil {
 		err = lost(errTicketSpent)
 	}

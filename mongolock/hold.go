@@ -1,6 +1,7 @@
 package mongolock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,16 +22,17 @@ type hold struct {
 	granted time.Time
 	endBy   time.Time // zero without a maximum hold
 
-	mu         sync.Mutex
-	err        error // why it ended; once set, it never changes
-	removed    bool  // someone has taken on removing the claim, or it was handed over
-	validUntil time.Time
-	longestTTL time.Duration // that was ever asked for
-	leases     []*Lease
-	failures   int // of renewals, in a row
-	expiry     *time.Timer
-	renewal    *time.Timer // nil without renewal
-	longHold   *time.Timer // nil without a threshold
+	mu           sync.Mutex
+	err          error // why it ended; once set, it never changes
+	removed      bool  // someone has taken on removing the claim, or it was handed over
+	validUntil   time.Time
+	longestTTL   time.Duration // that was ever asked for
+	leases       []*Lease
+	transactions int // calls of Lease.Transaction under way
+	failures     int // of renewals, in a row
+	expiry       *time.Timer
+	renewal      *time.Timer // nil without renewal
+	longHold     *time.Timer // nil without a threshold
 }
 
 // grant turns a claim that holds into a lease, or withdraws it.
@@ -51,14 +53,15 @@ func (c *Client) grant(ctx context.Context, g grant, cfg config, scoped bool) (*
 	c.mu.Unlock()
 	if closed {
 		h.mu.Unlock()
-		c.withdraw(detach(ctx), g.claimRef, cfg.ttl, nil)
+		c.withdraw(ctx, g.claimRef, cfg.ttl)
 		return nil, ErrClosed
 	}
 	defer h.mu.Unlock()
+	c.dispatcher.use(h.name, 1)
 
 	h.expiry = time.AfterFunc(time.Until(h.validUntil), func() { _ = h.check() })
 	if !cfg.noRenewal {
-		h.renewal = time.AfterFunc(time.Until(g.renewAt), func() { c.renewer.add(h) })
+		h.renewal = time.AfterFunc(time.Until(g.renewAt), h.renew)
 	}
 	if cfg.longHold > 0 {
 		h.longHold = time.AfterFunc(cfg.longHold, h.warnLongHold)
@@ -137,6 +140,7 @@ func (h *hold) report(err error) {
 	c.mu.Lock()
 	delete(c.holds, h)
 	c.mu.Unlock()
+	c.dispatcher.use(h.name, -1)
 	c.telemetry.ended(h.kind, time.Since(h.granted), err)
 	if errors.Is(err, ErrLeaseLost) && !errors.Is(err, ErrClosed) {
 		c.logger.Warn("lease lost", "lock", h.name, "token", h.token, "error", err)
@@ -161,6 +165,11 @@ func (h *hold) inUse() bool {
 	return slices.ContainsFunc(h.leases, func(l *Lease) bool { return l.scoped || !closed })
 }
 
+func (h *hold) countTransaction(n int) {
+	defer h.lock()()
+	h.transactions += n
+}
+
 func (h *hold) warnLongHold() {
 	if h.check() != nil {
 		return
@@ -170,46 +179,46 @@ func (h *hold) warnLongHold() {
 		"held", time.Since(h.granted).Round(time.Millisecond))
 }
 
-// extend sends one extension. It returns an error that matches ErrLeaseLost or
-// ErrReleased if the hold has ended, and any other if the outcome is unknown.
-func (h *hold) extend(ctx context.Context, ttl time.Duration) error {
-	if err := h.check(); err != nil {
-		return err
-	}
-	sent := time.Now()
-	if left := h.endBy.Sub(sent); !h.endBy.IsZero() && left < ttl {
+// extension prepares one attempt to extend the claim, or says why the hold has ended.
+func (h *hold) extension(ttl, timeout time.Duration) (*extendCall, error) {
+	defer h.lock()()
+	if left := time.Until(h.endBy); !h.endBy.IsZero() && left < ttl {
 		// No more than it takes for the deadline to reach the maximum hold.
 		ttl = min(ttl, left+margin(ttl))
 	}
-	rec, err := h.client.store.extend(ctx, extension{claimRef: h.claimRef, ttl: ttl, holds: true, heldFor: sent.Sub(h.granted)})
-
-	defer h.lock()()
 	h.longestTTL = max(h.longestTTL, ttl)
-	if h.err == nil && err == nil {
-		if _, why := rec.usable(h.claimRef); why != nil {
-			h.lose(why)
-		}
+	ext := extension{claimRef: h.claimRef, ttl: ttl, holds: true, heldFor: time.Since(h.granted)}
+	return &extendCall{extension: ext, values: context.Background(), timeout: timeout, deadline: h.validUntil}, h.err
+}
+
+// extended takes in the answer to call. It returns an error that matches
+// ErrLeaseLost or ErrReleased if the hold has ended, and any other if the outcome
+// is unknown.
+func (h *hold) extended(call *extendCall, a extendAnswer) error {
+	defer h.lock()()
+	if a.refusal != nil {
+		h.lose(a.refusal)
 	}
-	if h.err != nil {
-		return h.err
-	}
-	if err != nil {
+	if err := cmp.Or(h.err, a.err); err != nil {
 		return err
 	}
-	// Neither side ever moves an expiry back, so replies may come in any order.
-	h.validUntil = h.capped(later(h.validUntil, deadline(sent, ttl)))
+	// Neither side ever moves an expiry back, so answers may come in any order.
+	h.validUntil = h.capped(later(h.validUntil, deadline(a.sent, call.ttl)))
 	h.expiry.Reset(time.Until(h.validUntil))
 	return nil
 }
 
-// renew makes one attempt at a renewal, and sets the timer for the next.
+// renew starts one attempt at a renewal.
 func (h *hold) renew() {
-	c := h.client
-	ctx, cancel := context.WithTimeout(c.closing, renewalTimeout(h.ttl))
-	defer cancel()
-	sent := time.Now()
-	err := h.extend(ctx, h.ttl)
+	if call, over := h.extension(h.ttl, renewalTimeout(h.ttl)); over == nil {
+		call.done = func(a extendAnswer) { h.renewed(a.sent, h.extended(call, a)) }
+		h.client.submit(call)
+	}
+}
 
+// renewed sets the timer for the next attempt.
+func (h *hold) renewed(sent time.Time, err error) {
+	c := h.client
 	unlock := h.lock()
 	if h.err != nil || c.closing.Err() != nil {
 		unlock()

@@ -69,20 +69,28 @@ func (r *record) state() State {
 }
 
 // call runs a command that is safe to repeat, outside the caller's session.
-func (c *Client) call(ctx context.Context, retryFor time.Duration, command func(context.Context) error) error {
+func (c *Client) call(ctx context.Context, command func(context.Context) error) error {
 	ctx, leave, err := c.enter(driver.WithoutSession(ctx))
 	if err != nil {
 		return err
 	}
 	defer leave()
-	return retryWithin(ctx, time.Now().Add(retryFor), command)
+	return retryWithin(ctx, time.Now().Add(briefRetryTime), func(ctx context.Context) error {
+		select {
+		case c.inspections <- struct{}{}:
+			defer func() { <-c.inspections }()
+			return command(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
 }
 
 func (c *Client) read(ctx context.Context, name string) (rec *record, err error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	err = c.call(ctx, briefRetryTime, func(ctx context.Context) (err error) {
+	err = c.call(ctx, func(ctx context.Context) (err error) {
 		rec, err = c.store.read(ctx, name)
 		return err
 	})
@@ -91,10 +99,12 @@ func (c *Client) read(ctx context.Context, name string) (rec *record, err error)
 
 // Inspect returns the holders and waiters of name. A free name has neither.
 func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
+	released := c.handedOver(name)
 	rec, err := c.read(ctx, name)
 	if err != nil {
 		return State{}, failed("inspect", name, err)
 	}
+	rec.claims = slices.DeleteFunc(rec.claims, func(c *claim) bool { return slices.Contains(released, c.id) })
 	return rec.state(), nil
 }
 
@@ -173,14 +183,13 @@ func (c *Client) list(ctx context.Context, sel selection) ([]*record, error) {
 // as [ErrClosed], is yielded as the last error.
 func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		sub := c.hub.subscribe(name, true)
+		sub := c.dispatcher.hub.subscribe(name)
 		defer sub.close()
 		waitCtx, cancel := until(ctx, c.closing)
 		defer cancel()
 
 		var last *State
 		for {
-			sub.take()
 			rec, err := c.read(ctx, name)
 			switch {
 			case ctx.Err() != nil:
@@ -203,7 +212,7 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[State, error]
 			for _, holder := range rec.claims.liveAt(rec.now) {
 				next = min(next, holder.expiresAt.Sub(rec.now)+time.Millisecond)
 			}
-			sub.wait(waitCtx, next-time.Since(read), driver.Backoff(10, 2*pollInterval))
+			sub.wait(waitCtx, next-time.Since(read))
 		}
 	}
 }
@@ -223,7 +232,7 @@ func (c *Client) Revoke(ctx context.Context, name string, token int64, _ ...Revo
 	err := checkName(name)
 	found := false
 	if err == nil {
-		err = c.call(ctx, briefRetryTime, func(ctx context.Context) (err error) {
+		err = c.call(ctx, func(ctx context.Context) (err error) {
 			found, err = c.store.revoke(ctx, claimKey{name, token})
 			return err
 		})

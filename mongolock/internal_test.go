@@ -43,20 +43,22 @@ func TestOnlyAReleaseIsTakenAtItsWord(t *testing.T) {
 		event bson.M
 		want  change
 	}{
-		"release":    {update(bson.M{}, "claims.a"), change{removed: []string{"a"}}},
-		"adoption":   {update(bson.M{"claims.b": bson.M{}}, "claims.a"), change{removed: []string{"a"}, perhapsRenamed: true}},
-		"all claims": {update(bson.M{"claims": bson.M{}}), change{unknown: true}},
-		"revocation": {update(bson.M{"revokedAt": 1}), change{unknown: true}},
-		"arrival":    {update(bson.M{"fenceToken": 2, "claims.b": bson.M{}}), change{}},
-		"insert":     {bson.M{"operationType": "insert"}, change{}},
-		"replace":    {bson.M{"operationType": "replace"}, change{unknown: true}},
-		"delete":     {bson.M{"operationType": "delete"}, change{unknown: true}},
+		"release":        {update(bson.M{}, "claims.a"), change{removed: []string{"a"}}},
+		"adoption":       {update(bson.M{"claims.b": bson.M{"token": 7}}, "claims.a"), change{removed: []string{"a"}, added: []claimRef{{id: "b", token: 7}}}},
+		"no token":       {update(bson.M{"claims.b": bson.M{}}, "claims.a"), change{removed: []string{"a"}, added: []claimRef{{id: "b"}}, unknown: true}},
+		"with a renewal": {update(bson.M{"claims.b.renewals": 1}, "claims.a"), change{removed: []string{"a"}}},
+		"all claims":     {update(bson.M{"claims": bson.M{}}), change{unknown: true}},
+		"revocation":     {update(bson.M{"revokedAt": 1}), change{unknown: true}},
+		"arrival":        {update(bson.M{"fenceToken": 2, "claims.b": bson.M{"token": 2}}), change{added: []claimRef{{id: "b", token: 2}}}},
+		"insert":         {bson.M{"operationType": "insert"}, change{}},
+		"replace":        {bson.M{"operationType": "replace"}, change{unknown: true}},
+		"delete":         {bson.M{"operationType": "delete"}, change{unknown: true}},
 	} {
 		raw, err := bson.Marshal(test.event)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(test.want, decodeChange(raw), cmp.AllowUnexported(change{})); diff != "" {
+		if diff := cmp.Diff(test.want, decodeChange(raw), cmp.AllowUnexported(change{}, claimRef{})); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
@@ -85,5 +87,23 @@ func TestTicketFormatIsStable(t *testing.T) {
 	want := claimRef{"payment:123", "0f8fad5b-d9cb-469f-a165-70867728950e", 1798212785332003}
 	if got, err := decodeTicket("app.locks", ticket); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
+func TestHowManyClaimsMustLeave(t *testing.T) {
+	t.Parallel()
+	one, reader := share{1, 1}, share{1, 0}
+	for want, shares := range map[int][]share{
+		3: {one, reader, reader, one},
+		1: {{1, 3}, {1, 3}, {2, 3}},
+		0: {one, reader, reader, reader}, // One removal can free every reader.
+	} {
+		var q queue
+		for _, s := range shares {
+			q = append(q, &claim{share: s})
+		}
+		if got := q.mustLeave(); got != want {
+			t.Errorf("%v: got %d, want %d", shares, got, want)
+		}
 	}
 }

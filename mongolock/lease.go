@@ -78,8 +78,12 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	}
 	ctx, cancel := l.bind(driver.WithoutSession(ctx))
 	defer cancel()
-	err := retryWithin(ctx, time.Now().Add(retryTime), func(ctx context.Context) error {
-		return l.hold.extend(ctx, ttl)
+	err := retry(ctx, time.Now().Add(retryTime), func(timeout time.Duration) error {
+		call, over := l.hold.extension(ttl, timeout)
+		if over != nil {
+			return over
+		}
+		return l.hold.extended(call, l.hold.client.extend(ctx, call))
 	})
 	if over := l.Err(); over != nil {
 		return over
@@ -102,11 +106,15 @@ func (l *Lease) Release(ctx context.Context) error {
 	if !remove {
 		return loss
 	}
-	// The claim of a lost lease may still be in others' way.
 	h.mu.Lock()
-	ttl := h.longestTTL
+	ttl, start := h.longestTTL, h.client.release
+	if loss != nil || h.transactions > 0 {
+		// The claim of a lost lease may still be in others' way. And a transaction
+		// is fenced on the ground that nobody is granted the name while its claim is stored.
+		start = h.client.remove
+	}
 	h.mu.Unlock()
-	r := h.client.remove(detach(ctx), h.claimRef, ttl, nil)
+	r := start(ctx, h.claimRef, ttl)
 	if loss != nil {
 		_, _ = r.wait(cleanupTime(ctx, 2*driver.CancelGrace))
 		return loss

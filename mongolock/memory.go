@@ -40,16 +40,21 @@ func (m *Memory) Lose(name string) {
 	s := m.store
 	s.mu.Lock()
 	claims := s.snapshot(name).claims.liveAt(time.Now())
-	claims = claims[:claims.holders()]
 	clients := slices.Clone(s.clients)
 	s.mu.Unlock()
 
+	lost := batch{name: name}
+	for _, c := range claims[:claims.holders()] {
+		lost.removals = append(lost.removals, c.id)
+	}
 	for _, c := range clients {
 		c.mu.Lock()
 		holds := slices.Collect(maps.Keys(c.holds))
 		c.mu.Unlock()
 		for _, h := range holds {
-			if claims.index(h.id) >= 0 {
+			// Its claim may be stored behind one whose release is under way.
+			if h.name == name && claims.index(h.id) >= 0 {
+				lost.removals = append(lost.removals, h.id)
 				unlock := h.lock()
 				h.lose(errExpired)
 				unlock()
@@ -58,9 +63,7 @@ func (m *Memory) Lose(name string) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if rec := s.records[name]; rec != nil {
-		s.drop(rec, func(c *claim) bool { return claims.index(c.id) >= 0 })
-	}
+	s.apply(lost)
 }
 
 // SetAvailable starts or ends an outage, in which every command of every
@@ -98,105 +101,37 @@ func (s *memoryStore) do(ctx context.Context, step func(now time.Time)) error {
 func (s *memoryStore) snapshot(name string) *record {
 	out := &record{name: name, now: time.Now()}
 	if rec := s.records[name]; rec != nil {
-		out.fenceToken = rec.fenceToken
-		for _, c := range rec.claims {
-			out.claims = append(out.claims, new(*c))
-		}
+		out.fenceToken, out.claims = rec.fenceToken, slices.Clone(rec.claims)
 	}
 	return out
 }
 
 func (s *memoryStore) publish(name string, news change) {
 	for _, c := range s.clients {
-		c.hub.publish(name, news)
+		c.dispatcher.hub.publish(name, news)
 	}
 }
 
-// drop removes the claims that match, and reports whether there were any.
-func (s *memoryStore) drop(rec *record, match func(*claim) bool) bool {
-	var news change
-	rec.claims = slices.DeleteFunc(rec.claims, func(c *claim) bool {
-		if !match(c) {
-			return false
-		}
-		news.removed = append(news.removed, c.id)
-		return true
-	})
-	if len(news.removed) > 0 {
-		s.publish(rec.name, news)
+func (s *memoryStore) apply(b batch) result {
+	before := s.snapshot(b.name)
+	res := b.apply(before)
+	if res.rec.fenceToken > 0 {
+		s.records[b.name] = &record{name: b.name, fenceToken: res.rec.fenceToken, claims: slices.Clone(res.rec.claims)}
 	}
-	return len(news.removed) > 0
-}
-
-func (s *memoryStore) dropExpired(rec *record, now time.Time) {
-	s.drop(rec, func(c *claim) bool { return !c.expiresAt.After(now) })
+	if news := res.rec.changeFrom(before); len(news.removed)+len(news.added) > 0 {
+		s.publish(b.name, news)
+	}
+	return res
 }
 
 func (s *memoryStore) identity() string { return s.id }
 
-func (s *memoryStore) sequence(ctx context.Context) (context.Context, func()) { return ctx, func() {} }
-
-func (s *memoryStore) enqueue(ctx context.Context, req request) (out *record, err error) {
-	err = s.do(ctx, func(now time.Time) {
-		defer func() { out = s.snapshot(req.name) }()
-		rec := s.records[req.name]
-		if rec == nil {
-			rec = &record{name: req.name}
-			s.records[req.name] = rec
-		}
-		c := &claim{
-			share: req.share, id: req.id, token: rec.fenceToken + 1, owner: req.owner, value: req.value,
-			holding: req.holding, queuedAt: now, expiresAt: now.Add(req.waiterTTL),
-		}
-		q := append(rec.claims.liveAt(now), c)
-		if rec.claims.index(req.id) >= 0 || len(q) > maxClaims || (req.try && !q.lastHolds()) {
-			return
-		}
-		if q.lastHolds() {
-			c.acquiredAt, c.expiresAt = now, now.Add(req.ttl)
-		}
-		s.dropExpired(rec, now)
-		rec.fenceToken, rec.claims = c.token, q
-		s.publish(req.name, change{})
-	})
-	return out, err
+func (s *memoryStore) write(ctx context.Context, b batch, _ *sequence) (res result, err error) {
+	err = s.do(ctx, func(time.Time) { res = s.apply(b) })
+	return res, err
 }
 
-func (s *memoryStore) extend(ctx context.Context, ext extension) (out *record, err error) {
-	err = s.do(ctx, func(now time.Time) {
-		defer func() { out = s.snapshot(ext.name) }()
-		rec := s.records[ext.name]
-		if rec == nil {
-			return
-		}
-		rec.now = now
-		s.dropExpired(rec, now)
-		if a := ext.adoption; a != nil {
-			if c, err := rec.usable(claimRef{ext.name, a.fromID, ext.token}); err == nil {
-				c.id, c.owner = ext.id, a.owner
-				if a.value != "" {
-					c.value = a.value
-				}
-				s.publish(ext.name, change{removed: []string{a.fromID}, perhapsRenamed: true})
-			}
-		}
-		if c, err := rec.usable(ext.claimRef); err == nil {
-			c.expiresAt = later(c.expiresAt, now.Add(ext.ttl))
-			if ext.holds && c.acquiredAt.IsZero() {
-				c.acquiredAt = now.Add(-ext.heldFor)
-			}
-		}
-	})
-	return out, err
-}
-
-func (s *memoryStore) release(ctx context.Context, name, id string) (removed bool, err error) {
-	err = s.do(ctx, func(time.Time) {
-		rec := s.records[name]
-		removed = rec != nil && s.drop(rec, func(c *claim) bool { return c.id == id })
-	})
-	return removed, err
-}
+func (s *memoryStore) unblock(context.Context) error { return nil }
 
 func (s *memoryStore) revoke(ctx context.Context, key claimKey) (found bool, err error) {
 	err = s.do(ctx, func(now time.Time) {
@@ -204,11 +139,10 @@ func (s *memoryStore) revoke(ctx context.Context, key claimKey) (found bool, err
 		if rec == nil {
 			return
 		}
-		for _, c := range rec.claims.liveAt(now) {
-			if c.token == key.Token {
-				c.revoked, found = true, true
-				s.publish(key.Name, change{unknown: true})
-			}
+		if i := rec.claims.withToken(key.Token); i >= 0 && rec.claims[i].expiresAt.After(now) {
+			revoked := *rec.claims[i]
+			revoked.revoked, rec.claims[i], found = true, &revoked, true
+			s.publish(key.Name, change{unknown: true})
 		}
 	})
 	return found, err

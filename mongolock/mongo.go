@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -49,39 +50,75 @@ func detach(ctx context.Context) context.Context {
 
 func (s *mongoStore) identity() string { return s.namespace }
 
-// sequence relies on retryable writes: the server refuses a write of a session
-// that has already made a later one.
-func (s *mongoStore) sequence(ctx context.Context) (context.Context, func()) {
-	session, err := s.coll.Database().Client().StartSession(options.Session().SetCausalConsistency(false))
-	if err != nil {
-		return ctx, func() {} // The client is disconnected, as the first write will say.
-	}
-	return mongo.NewSessionContext(ctx, session), func() { session.EndSession(ctx) }
+// A sequence is what it takes to keep a name's failed writes from arriving after
+// its next. The zero value is for a name without any.
+type sequence struct {
+	// The server refuses a retryable write of a session that has made a later one.
+	session *mongo.Session
+
+	// A group commit whose outcome is open is decided when its session is killed.
+	abandoned []driver.SessionID
 }
 
-func (s *mongoStore) enqueue(ctx context.Context, req request) (*record, error) {
-	opts := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)
-	if req.try {
-		opts.SetProjection(withServerTime()) // A try that fails does not set updatedAt.
+func (seq *sequence) end() {
+	if seq.session != nil {
+		seq.session.EndSession(context.Background()) // Without a transaction this sends nothing.
 	}
-	rec, err := decodeResult(req.name, s.coll.FindOneAndUpdate(ctx, field("_id", req.name), enqueuePipeline(req), opts))
-	if driver.HasCode(err, codeNotAnObject) {
-		// The pipeline tripped over a document that is not ours. A read says why.
-		if _, why := s.read(ctx, req.name); errors.Is(why, ErrBadDocument) {
-			return nil, why
+	*seq = sequence{}
+}
+
+func (s *mongoStore) write(ctx context.Context, b batch, seq *sequence) (res result, err error) {
+	client := s.coll.Database().Client()
+	if err := driver.KillSessions(ctx, client, seq.abandoned...); err != nil {
+		return result{}, err
+	}
+	if seq.abandoned = nil; seq.session == nil {
+		if seq.session, err = client.StartSession(options.Session().SetCausalConsistency(false)); err != nil {
+			return result{}, err
 		}
 	}
-	return rec, err
+	if b.size() == 1 && len(b.removals) == 1 {
+		res, err = s.removeOne(mongo.NewSessionContext(ctx, seq.session), b)
+	} else {
+		res, err = s.modify(mongo.NewSessionContext(ctx, seq.session), b)
+	}
+	if err == nil {
+		seq.end()
+	} else if driver.HasCode(err, codeNotAnObject) {
+		// The pipeline tripped over a damaged document. A read says why.
+		if _, why := s.read(ctx, b.name); errors.Is(why, ErrBadDocument) {
+			err = why
+		}
+	}
+	return res, err
 }
 
-func (s *mongoStore) extend(ctx context.Context, ext extension) (*record, error) {
-	opts := options.FindOneAndUpdate().SetReturnDocument(options.After)
-	return decodeResult(ext.name, s.coll.FindOneAndUpdate(ctx, extendFilter(ext), extendPipeline(ext), opts))
+// removeOne is cheaper than modify, as it needs no pipeline and no document back.
+func (s *mongoStore) removeOne(ctx context.Context, b batch) (result, error) {
+	res, err := s.coll.UpdateOne(ctx, field("_id", b.name), field("$unset", field("claims."+b.removals[0], "")))
+	if err == nil && res.ModifiedCount == 0 {
+		return result{absent: b.removals}, nil
+	}
+	return result{}, err
 }
 
-func (s *mongoStore) release(ctx context.Context, name, id string) (bool, error) {
-	res, err := s.coll.UpdateOne(ctx, field("_id", name), field("$unset", field("claims."+id, "")))
-	return err == nil && res.ModifiedCount > 0, err
+func (s *mongoStore) modify(ctx context.Context, b batch) (result, error) {
+	opts := options.FindOneAndUpdate().SetUpsert(len(b.requests) > 0).SetReturnDocument(options.After)
+	if b.size() == len(b.requests) && slices.ContainsFunc(b.requests, func(req request) bool { return req.try }) {
+		opts.SetProjection(withServerTime()) // Tries that fail do not set updatedAt.
+	}
+	found := s.coll.FindOneAndUpdate(ctx, field("_id", b.name), writePipeline(b), opts)
+	rec, err := decodeResult(b.name, found)
+	if err != nil {
+		return result{}, err
+	}
+	res := result{rec: rec}
+	if raw, missing := found.Raw(); missing != nil {
+		res.absent = b.removals
+	} else if absent := raw.Lookup("absent"); len(b.removals) > 0 && !absent.IsZero() {
+		err = absent.Unmarshal(&res.absent)
+	}
+	return res, err
 }
 
 func (s *mongoStore) revoke(ctx context.Context, key claimKey) (bool, error) {

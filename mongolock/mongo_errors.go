@@ -13,11 +13,19 @@ const codeNotAnObject = 40390
 
 var errUnavailable = errors.New("MongoDB is unavailable")
 
-// neverSent reports whether a command failed for want of a server to send it to.
-func neverSent(err error) bool { return driver.NotApplied(err) || errors.Is(err, errUnavailable) }
+// neverSent reports whether a command certainly had no effect.
+func neverSent(err error) bool {
+	if h, ok := errors.AsType[hidden](err); ok && neverSent(h.error) {
+		return true
+	}
+	return driver.NotApplied(err) || errors.Is(err, errUnavailable) || errors.Is(err, errGroupAborted)
+}
 
 // transient reports whether the same command may succeed later. A duplicate key
 // can only come from upserts that raced.
 func transient(err error) bool {
-	return driver.Transient(err) || errors.Is(err, errUnavailable) || mongo.IsDuplicateKeyError(err)
+	return driver.Transient(err) || errors.Is(err, errUnavailable) || errors.Is(err, driver.ErrCommitUnknown) || mongo.IsDuplicateKeyError(err)
 }
+
+// A hidden error shows its text, and matches nothing.
+type hidden struct{ error }

@@ -84,7 +84,7 @@ func (t *fencedTransaction) run(ctx context.Context, fn func(context.Context) er
 		if t.blocked {
 			_ = t.store.killAbandoned(ctx, t.fences, t.name) // Failing that, MongoDB aborts it in the end.
 		}
-		if !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) {
+		if !driver.Sleep(ctx, driver.Backoff(n, maxBackoff)) {
 			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
 		}
 	}

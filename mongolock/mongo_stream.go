@@ -31,7 +31,7 @@ func streamPipeline(arrivals bool) bson.A {
 func (s *mongoStore) stream(ctx context.Context, arrivals bool, sink *hub) {
 	driver.Stream{
 		Collection: s.coll, Pipeline: streamPipeline(arrivals),
-		Opened: sink.opened, Closed: sink.closed, Drained: sink.lull,
+		Opened: sink.opened, Closed: sink.closed, Drained: sink.delay,
 		Event: func(event bson.Raw) {
 			if name, ok := event.Lookup("documentKey", "_id").StringValueOK(); ok {
 				sink.publish(name, decodeChange(event))
@@ -58,12 +58,15 @@ func decodeChange(raw bson.Raw) change {
 		return change{unknown: event.Type != "insert"}
 	}
 	set, err := event.Update.Set.Elements()
-	// Only a release sets nothing. An adoption removes a claim's old id and sets its new one.
-	news := change{unknown: err != nil, perhapsRenamed: len(set) > 0 && len(event.Update.Removed) > 0}
+	news := change{unknown: err != nil}
 	for _, element := range set {
-		if key := element.Key(); key == "claims" || key == "revokedAt" {
-			news.unknown = true
+		key := element.Key()
+		if id, ok := strings.CutPrefix(key, "claims."); ok && !strings.Contains(id, ".") {
+			doc, _ := element.Value().DocumentOK()
+			token, ok := doc.Lookup("token").AsInt64OK()
+			news.added, news.unknown = append(news.added, claimRef{id: id, token: token}), news.unknown || !ok
 		}
+		news.unknown = news.unknown || key == "claims" || key == "revokedAt"
 	}
 	for _, path := range event.Update.Removed {
 		if id, ok := strings.CutPrefix(path, "claims."); ok {

@@ -49,11 +49,12 @@ func applyOptions[C any, O ~func(*C)](cfg *C, opts []O) {
 type ClientOption func(*clientConfig)
 
 type clientConfig struct {
-	logger    *slog.Logger
-	meters    metric.MeterProvider
-	tracers   trace.TracerProvider
-	retention time.Duration
-	longHold  time.Duration
+	logger      *slog.Logger
+	meters      metric.MeterProvider
+	tracers     trace.TracerProvider
+	retention   time.Duration
+	longHold    time.Duration
+	groupCommit bool
 }
 
 // WithLogger sets the logger. Without one the client is silent.
@@ -84,6 +85,21 @@ func WithRetention(d time.Duration) ClientOption {
 func WithLongHoldThreshold(d time.Duration) ClientOption {
 	return func(c *clientConfig) { c.longHold = d }
 }
+
+// WithGroupCommit lets the acquisitions and releases of different names share a
+// transaction when several are ready at once, which on a replica set of several
+// members is much faster. A lone caller's writes go as they do without it.
+//
+// If the process freezes in such a transaction, the writes of other clients to
+// those names hang until one of them aborts it, which takes up to two seconds.
+// For that, all clients of the collection must log in as the same MongoDB user,
+// and be of a release that has this option, though they need not use it.
+// Otherwise those names are blocked for up to 90 seconds. Exclusion holds either way.
+//
+// [New] fails with [ErrInvalid] on a standalone server, on a sharded cluster,
+// without the command killSessions, and if another user is using group commit in
+// the collection. An in-memory client ignores the option.
+func WithGroupCommit() ClientOption { return func(c *clientConfig) { c.groupCommit = true } }
 
 // An Option configures one acquisition.
 type Option func(*config)

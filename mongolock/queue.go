@@ -1,6 +1,7 @@
 package mongolock
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -29,7 +30,7 @@ func (s share) covers(other share) bool {
 }
 
 // A claim is one holder's or waiter's entry in a name's document. One that a
-// store has returned never changes, so waiters can share it.
+// store has returned never changes, so it can be shared.
 type claim struct {
 	share
 	id         string // the secret that lets its bearer extend and release
@@ -41,13 +42,6 @@ type claim struct {
 	expiresAt  time.Time
 	revoked    bool
 	holding    []claimKey // what the caller held when it queued
-}
-
-func (c *claim) equal(other *claim) bool {
-	return c.share == other.share && c.id == other.id && c.token == other.token &&
-		c.owner == other.owner && c.value == other.value && c.revoked == other.revoked &&
-		c.queuedAt.Equal(other.queuedAt) && c.acquiredAt.Equal(other.acquiredAt) && c.expiresAt.Equal(other.expiresAt) &&
-		slices.Equal(c.holding, other.holding)
 }
 
 // A claimKey identifies a claim without giving power over it.
@@ -106,6 +100,14 @@ func (q queue) index(id string) int {
 	return slices.IndexFunc(q, func(c *claim) bool { return c.id == id })
 }
 
+// withToken returns the position of the claim with the given token, or -1.
+func (q queue) withToken(token int64) int {
+	if i, found := slices.BinarySearchFunc(q, token, func(c *claim, token int64) int { return cmp.Compare(c.token, token) }); found {
+		return i
+	}
+	return -1
+}
+
 // liveAt returns a copy of q without the claims that have expired by now.
 func (q queue) liveAt(now time.Time) queue {
 	return slices.DeleteFunc(slices.Clone(q), func(c *claim) bool { return !c.expiresAt.After(now) })
@@ -116,14 +118,15 @@ type record struct {
 	name       string
 	fenceToken int64
 	claims     queue
+	expiresAt  time.Time // the document's, if it was read
 	now        time.Time // the server's clock
 }
 
 // usable returns the claim that ref names, or why it cannot be extended.
 func (r *record) usable(ref claimRef) (*claim, error) {
-	i := r.claims.index(ref.id)
+	i := r.claims.withToken(ref.token)
 	switch {
-	case i < 0 || r.claims[i].token != ref.token || !r.claims[i].expiresAt.After(r.now):
+	case i < 0 || r.claims[i].id != ref.id || !r.claims[i].expiresAt.After(r.now):
 		return nil, errVanished
 	case r.claims[i].revoked:
 		return nil, ErrRevoked

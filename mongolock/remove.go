@@ -4,56 +4,86 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/tenure/tenure/internal/driver"
 )
 
 var errUnconfirmed = errors.New("MongoDB has not confirmed it; it is retried in the background, and the claim lapses with its TTL at the latest")
 
-// removeClaim removes a claim. It reports whether the claim was certainly
-// gone before, which after a failed attempt nobody can tell.
-func (c *Client) removeClaim(ctx context.Context, giveUp time.Time, ref claimRef) (missing bool, err error) {
-	attempts, removed := 0, false
-	err = retryWithin(ctx, giveUp, func(ctx context.Context) (err error) {
-		attempts++
-		removed, err = c.store.release(ctx, ref.name, ref.id)
-		return err
-	})
-	if err == nil && removed {
-		// This client's own waiters need not wait for the stream, if there is one.
-		c.hub.publish(ref.name, change{removed: []string{ref.id}})
-	}
-	return err == nil && !removed && attempts == 1, err
-}
-
-// A removal is a claim being removed in the background.
+// A removal is a claim being removed. It goes on after its caller has stopped
+// waiting, so that an outage does not leave the claim in the way of others.
 type removal struct {
-	done    chan struct{}
-	missing bool
-	err     error
+	id     string
+	values context.Context
+	since  time.Time
+	ttl    time.Duration // within which the claim would lapse
+	done   chan struct{}
+
+	// These are guarded by the dispatcher's mutex until done is closed.
+	handsOver bool // this client's waiters count the claim as gone already
+	repeated  bool // an attempt that failed may have removed it
+	missing   bool // it was certainly gone before
+	err       error
 }
 
-// remove starts to remove a claim that would lapse within ttl. It goes on after
-// its caller has stopped waiting, so that an outage does not leave the claim in
-// the way of others. The context must be detached; finished, if not nil, is
-// called when it is no longer used.
-func (c *Client) remove(ctx context.Context, ref claimRef, ttl time.Duration, finished func()) *removal {
-	r := &removal{done: make(chan struct{})}
-	c.spawn(func() {
-		defer close(r.done)
-		if finished != nil {
-			defer finished()
-		}
-		if r.err = ended(c.stopped); r.err != nil {
-			return
-		}
-		ctx, cancel := until(ctx, c.stopped)
-		defer cancel()
-		if r.missing, r.err = c.removeClaim(ctx, time.Now().Add(ttl), ref); r.err != nil {
-			c.logger.WarnContext(ctx, "claim not removed; it will lapse", "lock", ref.name, "error", r.err)
-		}
+// remove starts to remove a claim that would lapse within ttl.
+func (c *Client) remove(ctx context.Context, ref claimRef, ttl time.Duration) (r *removal) {
+	c.dispatcher.update(ref.name, func(q *localQueue) { r = q.remove(detach(ctx), ref.id, ttl) })
+	return r
+}
+
+// release is remove for a claim under which nothing can happen any more, so that
+// this client's next waiter need not wait for the write. Other clients count
+// both claims until then, which is safe.
+func (c *Client) release(ctx context.Context, ref claimRef, ttl time.Duration) (r *removal) {
+	c.dispatcher.update(ref.name, func(q *localQueue) {
+		r = q.remove(detach(ctx), ref.id, ttl)
+		r.handsOver = len(q.waiting) > 0
+		q.view.remove(ref.id)
 	})
 	return r
+}
+
+// withdraw is remove for a claim that never became a lease. Its caller has an
+// error of its own to report, so withdraw gives none.
+func (c *Client) withdraw(ctx context.Context, ref claimRef, ttl time.Duration) {
+	_, _ = c.remove(ctx, ref, ttl).wait(commandTimeout)
+}
+
+// handedOver lists the claims on name that are still stored, though their
+// successors in this client may hold.
+func (c *Client) handedOver(name string) (ids []string) {
+	c.dispatcher.mu.Lock()
+	defer c.dispatcher.mu.Unlock()
+	if q := c.dispatcher.queues[name]; q != nil {
+		for _, r := range q.removals {
+			if r.handsOver {
+				ids = append(ids, r.id)
+			}
+		}
+	}
+	return ids
+}
+
+func (q *localQueue) remove(values context.Context, id string, ttl time.Duration) *removal {
+	r := &removal{id: id, values: values, since: time.Now(), ttl: ttl, done: make(chan struct{})}
+	q.dispatcher.client.tasks.add()
+	q.removals = append(q.removals, r)
+	q.command.hurry(attemptTimeout(q.retry.pauses))
+	return r
+}
+
+func (q *localQueue) finishRemoval(r *removal, missing bool, err error) {
+	c, before := q.dispatcher.client, len(q.removals)
+	if q.removals = without(q.removals, r); len(q.removals) == before {
+		return
+	}
+	r.missing, r.err = missing, err
+	close(r.done)
+	if err != nil && !errors.Is(err, ErrClosed) {
+		c.spawn(func() {
+			c.logger.WarnContext(r.values, "claim not removed; it will lapse", "lock", q.name, "error", err)
+		})
+	}
+	c.tasks.done()
 }
 
 // wait returns the outcome, or errUnconfirmed if there is none within limit.
@@ -66,34 +96,4 @@ func (r *removal) wait(limit time.Duration) (missing bool, err error) {
 	case <-timer.C:
 		return false, errUnconfirmed
 	}
-}
-
-// withdraw is remove for a claim that never became a lease. Its caller has an
-// error of its own to report, so withdraw gives none.
-func (c *Client) withdraw(ctx context.Context, ref claimRef, ttl time.Duration, finished func()) {
-	_, _ = c.remove(ctx, ref, ttl, finished).wait(commandTimeout)
-}
-
-// create sends a write that may put a claim under ref's id, and repeats it while
-// the outcome is unknown. send reports whether the claim is there. If it is not,
-// or create fails, no attempt that is still on its way can leave one behind.
-func (c *Client) create(ctx context.Context, ref claimRef, ttl time.Duration, giveUp time.Time, send func(context.Context) (bool, error)) (repeated bool, _ error) {
-	ordered, finish := c.store.sequence(detach(ctx))
-	attempts, created, unsure := 0, false, false
-	err := retry(ctx, giveUp, func(timeout time.Duration) (err error) {
-		attempts++
-		attemptCtx, cancel := driver.Outliving(ctx, ordered, timeout)
-		defer cancel()
-		created, err = send(attemptCtx)
-		unsure = unsure || (err != nil && !neverSent(err))
-		return err
-	})
-	// Even a refusal does not prove that nothing was written: the driver may have
-	// made an attempt of its own before the one that it reports.
-	if unsure && (err != nil || !created) {
-		c.withdraw(ordered, ref, ttl, finish)
-	} else {
-		finish()
-	}
-	return attempts > 1, err
 }

@@ -12,7 +12,10 @@ import (
 const (
 	// commandTimeout is short because a command sent to a frozen primary hangs
 	// for about a minute, while a fresh one finds its successor.
-	commandTimeout = 2 * time.Second
+	commandTimeout    = 2 * time.Second
+	maxAttemptTimeout = 5 * commandTimeout
+
+	maxBackoff = 500 * time.Millisecond
 
 	// retryTime is how long a call retries an unavailable server: enough for a
 	// replica set to elect a primary. A call that must not wait has briefRetryTime.
@@ -39,9 +42,14 @@ func passed(t time.Time) bool {
 	return !now.Before(t) || !now.Round(0).Before(t.Round(0))
 }
 
+// attemptTimeout grows with the failures, so that a server that is merely slow is reached too.
+func attemptTimeout(failures int) time.Duration {
+	return commandTimeout + time.Duration(min(failures, 6))*time.Second/2
+}
+
 // renewalTimeout leaves time for more attempts after one that hangs.
 func renewalTimeout(ttl time.Duration) time.Duration {
-	return min(ttl/4, max(commandTimeout, ttl/15), 5*commandTimeout)
+	return min(ttl/4, max(commandTimeout, ttl/15), maxAttemptTimeout)
 }
 
 func earlier(a, b time.Time) time.Time {
@@ -68,17 +76,16 @@ func ended(ctx context.Context) error {
 }
 
 // retry calls attempt, which must be safe to repeat, until it succeeds or
-// fails for good, ctx ends, or giveUp has passed. Later attempts get more time,
-// so that a server that is merely slow is reached too.
+// fails for good, ctx ends, or giveUp has passed.
 func retry(ctx context.Context, giveUp time.Time, attempt func(timeout time.Duration) error) error {
 	for n := 0; ; n++ {
-		err := attempt(commandTimeout + time.Duration(min(n, 6))*time.Second/2)
+		err := attempt(attemptTimeout(n))
 		switch {
 		case err == nil, !transient(err) && ctx.Err() == nil:
 			return err
 		case ctx.Err() == nil && time.Now().After(giveUp):
 			return fmt.Errorf("%w: %w", errUnavailable, err)
-		case !driver.Sleep(ctx, driver.Backoff(n, 500*time.Millisecond)) || ctx.Err() != nil:
+		case !driver.Sleep(ctx, driver.Backoff(n, maxBackoff)) || ctx.Err() != nil:
 			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.
 		}
 	}
