@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,17 +16,25 @@ import (
 	"testing"
 
 	"github.com/tenure/tenure/internal/mongotest"
+	"github.com/tenure/tenure/internal/release"
 )
 
-// clientProgram returns the path of the client, which it builds on first use.
-var clientProgram func() (string, error)
+// These return the paths of this checkout's client and of the first release's, and build them on first use.
+var clientProgram, releasedProgram func() (string, error)
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "tenure-client-")
 	if err != nil {
 		panic(err)
 	}
-	clientProgram = sync.OnceValues(func() (string, error) { return buildClient(dir) })
+	clientProgram = sync.OnceValues(func() (string, error) { return buildClient(".", dir) })
+	releasedProgram = sync.OnceValues(func() (string, error) {
+		source, err := release.Source(context.Background(), release.First)
+		if err != nil {
+			return "", err
+		}
+		return buildClient(filepath.Join(source, "integration", "faults"), dir)
+	})
 	code := mongotest.Wrap(m).Run()
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
@@ -48,7 +57,11 @@ func wallSkew() int64 {
 // buildClient builds the client with a package time whose wall clock is off by
 // the seconds in TENURE_CLOCK_SKEW, for the driver and all else in the process.
 // Go does not read the time through the C library, so libfaketime cannot do that.
-func buildClient(dir string) (string, error) {
+func buildClient(from, dir string) (string, error) {
+	dir, err := os.MkdirTemp(dir, "")
+	if err != nil {
+		return "", err
+	}
 	out, err := exec.Command("go", "env", "GOROOT").Output()
 	if err != nil {
 		return "", fmt.Errorf("go env GOROOT: %w", err)
@@ -82,6 +95,7 @@ func buildClient(dir string) (string, error) {
 		return "", err
 	}
 	build := exec.Command(filepath.Join(root, "bin", "go"), "build", "-buildvcs=false", "-overlay", overlay, "-o", program, "./client")
+	build.Dir = from
 	build.Env = append(os.Environ(), "GOROOT="+root, "GOTOOLCHAIN=local", "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the client: %w\n%s", err, out)

@@ -42,7 +42,7 @@ func outlastLeases(from time.Time) { time.Sleep(time.Until(from.Add(roundTTL * 5
 func killClient(r *round) (time.Time, func()) {
 	i := r.random.IntN(len(r.clients))
 	r.clients[i].kill()
-	return time.Now(), func() { r.clients[i] = r.startClient(r.clients[i].skew) }
+	return time.Now(), func() { r.clients[i] = r.startClient(r.clients[i].skew, r.clients[i].released) }
 }
 
 func freezeClient(r *round) (time.Time, func()) {

@@ -28,6 +28,8 @@ type spec struct {
 	seed      uint64
 	workloads string
 	flaw      string
+	released  bool // it is the first release's client
+	flags     []string
 }
 
 // A process is one life of a client.
@@ -45,10 +47,15 @@ type process struct {
 func (r *record) start(name string, s spec) *process {
 	t := r.t
 	t.Helper()
-	program, err := clientProgram()
+	build := clientProgram
+	if s.released {
+		build = releasedProgram
+	}
+	program, err := build()
 	must(t, err)
 	cmd := exec.Command(program, "-name", name, "-uri", s.uri, "-ttl", s.ttl.String(),
 		"-seed", strconv.FormatUint(s.seed, 10), "-workloads", s.workloads, "-flaw", s.flaw)
+	cmd.Args = append(cmd.Args, s.flags...)
 	cmd.Env = append(os.Environ(), "TENURE_CLOCK_SKEW="+seconds(s.skew))
 	// If the test dies, the kernel hangs up on a process group that it left frozen.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -23,6 +23,9 @@ var (
 	duration = flag.Duration("duration", 20*time.Second, "how long TestRound goes on striking")
 	atLeast  = flag.Int("faults", 3, "how many faults TestRound strikes at least, however long that takes")
 	only     = flag.String("only", "", "the faults that TestRound chooses from, with commas between; by default all")
+	waiters  = flag.Int("waiters", 0, "how many more goroutines of each client wait for the exclusive lock; a fifth as many take other names")
+	grouping = flag.Bool("group-commit", false, "have the clients use group commit")
+	released = flag.Bool("released", false, "have one of the clients be the first release's, from the git history")
 	keep     = flag.Bool("keep", false, "keep the history and the logs of tests that pass too")
 )
 
@@ -89,25 +92,34 @@ func chosenFaults(t *testing.T) []fault {
 func newRound(t *testing.T) *round {
 	t.Helper()
 	_, err := clientProgram()
+	if err == nil && *released {
+		_, err = releasedProgram()
+	}
 	must(t, err)
 	r := &round{record: newRecord(t), set: newSet(t, roundElectionTimeout), random: rand.New(rand.NewPCG(*seed, 0))}
 	t.Cleanup(r.keepServerLogs)
 	r.db = mongotest.Connect(t, r.set.uri("round")+"&w=majority&readConcernLevel=majority")
 	r.createCounters()
 	for _, d := range []time.Duration{-skew, 0, skew} {
-		r.clients = append(r.clients, r.startClient(d))
+		r.clients = append(r.clients, r.startClient(d, *released && d == 0))
 	}
 	r.awaitWork("the start", 0, time.Now(), r.clients)
 	return r
 }
 
 // startClient starts one with the least safe settings, which the library must override.
-func (r *round) startClient(skew time.Duration) *process {
+func (r *round) startClient(skew time.Duration, released bool) *process {
 	r.lives++
-	return r.start(fmt.Sprintf("c%d", r.lives), spec{
+	s := spec{
 		uri: r.set.uri("round") + "&w=1&readPreference=secondaryPreferred", ttl: roundTTL, skew: skew, seed: r.random.Uint64(),
-		workloads: "exclusive,shared,semaphore,election,counter,runner",
-	})
+		workloads: "exclusive,shared,semaphore,election,counter,runner", released: released,
+	}
+	if released {
+		s.workloads += strings.Repeat(",exclusive", *waiters/20) // It has no flags for more.
+	} else {
+		s.flags = []string{fmt.Sprint("-waiters=", *waiters), fmt.Sprint("-group-commit=", *grouping)}
+	}
+	return r.start(fmt.Sprintf("c%d", r.lives), s)
 }
 
 func (r *round) anyClient() *process { return r.clients[r.random.IntN(len(r.clients))] }

@@ -20,11 +20,12 @@ import (
 func (c *client) start(ctx context.Context, workload string) error {
 	switch workload {
 	case "exclusive":
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "exclusive", false) })
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "exclusive", false, c.work(r)) })
 		// With nobody else after it, this one is busy while the others wait for a lease to lapse.
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "own:"+c.name, false) })
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "own:"+c.name, false, c.work(r)) })
+		c.startWaiters(ctx)
 	case "shared":
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "shared", r.IntN(4) > 0) })
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "shared", r.IntN(4) > 0, c.work(r)) })
 	case "semaphore":
 		return c.startSemaphore(ctx)
 	case "election":
@@ -38,6 +39,20 @@ func (c *client) start(ctx context.Context, workload string) error {
 		return fmt.Errorf("unknown workload %q", workload)
 	}
 	return nil
+}
+
+// startWaiters makes a long queue for the exclusive lock, and keeps enough other
+// names busy for their writes to share transactions, which sometimes conflict.
+func (c *client) startWaiters(ctx context.Context) {
+	moment := func() { time.Sleep(time.Millisecond) }
+	for i := range c.waiters {
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "exclusive", false, moment) })
+		if i%5 == 0 {
+			c.repeat(func(r *rand.Rand) error {
+				return c.lock(ctx, r, "names", fmt.Sprint("name:", r.IntN(5*c.waiters)), r.IntN(2) == 0, moment)
+			})
+		}
+	}
 }
 
 // A validity is what a holder can ask of a lease, a term or an attempt.
@@ -91,7 +106,7 @@ func waiting(ctx context.Context, r *rand.Rand) (context.Context, context.Cancel
 	return context.WithCancel(ctx)
 }
 
-func (c *client) lock(ctx context.Context, r *rand.Rand, workload, name string, shared bool) error {
+func (c *client) lock(ctx context.Context, r *rand.Rand, workload, name string, shared bool, work func()) error {
 	grant := history.Event{Workload: workload, Name: name, Weight: 1, Limit: 1, Call: history.Now()}
 	opts := []mongolock.Option{mongolock.WithTTL(c.ttl)}
 	if shared {
@@ -104,7 +119,7 @@ func (c *client) lock(ctx context.Context, r *rand.Rand, workload, name string, 
 	wait, cancel := waiting(ctx, r)
 	defer cancel()
 	lease, err := acquire(wait, name, opts...)
-	return c.use(ctx, grant, lease, err, c.work(r))
+	return c.use(ctx, grant, lease, err, work)
 }
 
 // use holds and releases the lease that a request got, if it got one.

@@ -30,14 +30,16 @@ import (
 )
 
 type client struct {
-	name    string
-	seed    uint64
-	ttl     time.Duration
-	flaw    string
-	network *faultnet.Network
-	db      *mongo.Database
-	locks   *mongolock.Client
-	log     *slog.Logger
+	name        string
+	seed        uint64
+	ttl         time.Duration
+	flaw        string
+	waiters     int
+	groupCommit bool
+	network     *faultnet.Network
+	db          *mongo.Database
+	locks       *mongolock.Client
+	log         *slog.Logger
 
 	ids     atomic.Int64
 	streams atomic.Uint64
@@ -60,6 +62,8 @@ func main() {
 	flag.Uint64Var(&c.seed, "seed", 1, "the seed of the workloads' choices")
 	flag.DurationVar(&c.ttl, "ttl", mongolock.DefaultTTL, "the TTL of all leases")
 	flag.StringVar(&c.flaw, "flaw", "", `have the command "acquire" use an unsafe lock with this flaw`)
+	flag.IntVar(&c.waiters, "waiters", 0, "how many more goroutines wait for the exclusive lock")
+	flag.BoolVar(&c.groupCommit, "group-commit", false, "use group commit")
 	flag.Parse()
 
 	ctx := context.Background()
@@ -90,8 +94,12 @@ func (c *client) connect(ctx context.Context, uri string) error {
 		return err
 	}
 	c.db = conn.Database(parsed.Database)
+	opts := []mongolock.ClientOption{mongolock.WithLogger(c.log)}
+	if c.groupCommit {
+		opts = append(opts, mongolock.WithGroupCommit())
+	}
 	c.locks = insist(c, func() (*mongolock.Client, error) {
-		return mongolock.New(ctx, c.db.Collection("locks"), mongolock.WithLogger(c.log))
+		return mongolock.New(ctx, c.db.Collection("locks"), opts...)
 	})
 	return nil
 }
