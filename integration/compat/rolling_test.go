@@ -84,12 +84,17 @@ func (d *deployment) add(names ...string) {
 	}
 }
 
+func (d *deployment) startSlowRun(w *worker) (id string) {
+	id = fmt.Sprintf("slow-%d", len(d.runs))
+	d.runs = append(d.runs, plannedRun{id: id, outcome: "succeeded a=* b=* c=*", steps: "a b c"})
+	w.do("start " + id + " script step a; step b slow; step c slow")
+	return id
+}
+
 // crash kills a node in the middle of a step.
 func (d *deployment) crash(name string) {
 	mongotest.Eventually(d.t, name+" to execute a step", func() bool {
-		id := fmt.Sprintf("bait-%d", len(d.runs))
-		d.runs = append(d.runs, plannedRun{id: id, outcome: "succeeded a=* b=* c=*", steps: "a b c"})
-		d.nodes[name].do("start " + id + " script step a; step b slow; step c")
+		id := d.startSlowRun(d.nodes[name])
 		mongotest.Eventually(d.t, id+" to begin its slow step", func() bool { return len(d.effects(family(id))) > 1 })
 		return d.effects(family(id))[1].Node == name
 	})
@@ -115,7 +120,7 @@ func batch(ages []string) []plannedRun {
 		})
 	}
 	for i := range 3 * clusterLimit {
-		runs = append(runs, plannedRun{id: fmt.Sprint("limited", i), start: "limited step limited slow", outcome: "succeeded limited=*", steps: "limited"})
+		runs = append(runs, plannedRun{id: fmt.Sprint("limited", i), start: "limited step limited gated", outcome: "succeeded limited=*", steps: "limited"})
 	}
 	return runs
 }
@@ -130,13 +135,23 @@ func (d *deployment) work(ages ...string) {
 			d.t.Fatalf("not all of %v get a share of the limited runs", ages)
 		}
 		d.batches++
+		gate := d.db.Collection("gate")
+		must(gate.InsertOne(d.t.Context(), bson.M{}))(d.t)
 		for _, run := range batch(ages) {
 			run.id = fmt.Sprintf("%d-%s", d.batches, run.id)
 			run.start = "start $ " + run.start
 			d.play(d.client(len(d.runs)), run.id, []string{run.start})
 			d.runs = append(d.runs, run)
 		}
-		d.awaitEnd(d.runs[len(d.runs)-2*clusterLimit].id)
+		// The gate stays shut until the limit is reached, and then for the length of a run that
+		// begins later, so that a node that disregarded the limit has time to pass it.
+		mongotest.Eventually(d.t, "the cluster limit to be reached", func() bool {
+			executing := d.effects(bson.M{"step": "limited", "ended": nil})
+			return len(slices.DeleteFunc(executing, func(e effect) bool { return !d.killed[e.Node].IsZero() })) >= clusterLimit
+		})
+		d.awaitEnd(d.startSlowRun(d.client(d.batches)))
+		must(gate.DeleteMany(d.t.Context(), bson.M{}))(d.t)
+		d.awaitEnd(fmt.Sprintf("%d-limited%d", d.batches, 2*clusterLimit-1))
 	}
 }
 

@@ -127,6 +127,11 @@ func (w *worker) behave(ctx context.Context, behaviour string) error {
 		return context.Cause(ctx)
 	case behaviour == "slow":
 		time.Sleep(200 * time.Millisecond)
+	case behaviour == "gated": // It lasts for as long as the collection "gate" has a document.
+		for w.db.Collection("gate").FindOne(ctx, bson.M{}).Err() == nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+		return w.behave(ctx, "slow")
 	}
 	return nil
 }
