@@ -24,14 +24,6 @@ import (
 // etcdMember, as the first argument, turns this program into an etcd server.
 const etcdMember = "etcd-member"
 
-type settings struct {
-	rows, systems *regexp.Regexp
-	reps, workers int
-	window, hold  time.Duration
-	size          float64
-	profiles      string
-}
-
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == etcdMember {
 		etcdmain.Main(os.Args[1:])

@@ -8,35 +8,9 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
-
-type figure string
-
-const (
-	perSecond      figure = "per second"
-	p50            figure = "p50 ms"
-	p99            figure = "p99 ms"
-	commands       figure = "commands per grant"
-	elapsed        figure = "seconds"
-	heap           figure = "heap KiB"
-	heapEach       figure = "heap bytes each"
-	goroutinesEach figure = "goroutines each"
-	lost           figure = "lost"
-)
-
-// figures are the outcome of one measurement.
-type figures map[figure]float64
-
-func (f figures) String() string {
-	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(f)) {
-		parts = append(parts, fmt.Sprintf("%s: %s", name, number(f[name])))
-	}
-	return strings.Join(parts, ", ")
-}
 
 type relation string
 
@@ -86,13 +60,21 @@ func (rs results) print(r row) {
 				continue
 			}
 			median, ratio := quantile(values, 0.5), ""
-			if own := rs[ours][name]; len(own) > 0 && !strings.HasPrefix(e.system, ours) {
+			if own := rs[e.rival()][name]; len(own) > 0 && !strings.HasPrefix(e.system, ours) {
 				ratio = number(quantile(own, 0.5)/median) + "x"
 			}
 			fmt.Printf("| %s | %s | %s | %s | %s to %s | %s |\n", r.name, e.system, name,
 				number(median), number(slices.Min(values)), number(slices.Max(values)), ratio)
 		}
 	}
+}
+
+// rival returns which of our entries e is compared with: a replicated one with a replicated one.
+func (e entry) rival() string {
+	if e.system == releaseOnThree || e.server == postgres2 {
+		return oursOnThree
+	}
+	return ours
 }
 
 // judge returns a table line for each of the row's targets.
@@ -115,21 +97,6 @@ func (rs results) judge(r row) []string {
 		lines = append(lines, fmt.Sprintf("| %s | %s | %s | %s |\n", r.name, goal, measured, verdict))
 	}
 	return lines
-}
-
-// quantile interpolates between the two nearest values.
-func quantile(values []float64, q float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	at := q * float64(len(sorted)-1)
-	i := int(at)
-	return sorted[i] + (at-float64(i))*(sorted[min(i+1, len(sorted)-1)]-sorted[i])
-}
-
-func number(v float64) string {
-	if v >= 100 {
-		return strconv.FormatFloat(v, 'f', 0, 64)
-	}
-	return strconv.FormatFloat(v, 'g', 3, 64)
 }
 
 func printSetting(servers map[string]bool, took time.Duration) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"time"
 )
 
@@ -15,7 +14,11 @@ const (
 	oursUnalike = "ours-own-results"
 )
 
-type workload func(context.Context, *trial) (figures, error)
+// The first release, as a peer in the runner's rows.
+const (
+	releaseOnOne   = "release"
+	releaseOnThree = "release-3-members"
+)
 
 // An entry is one system's part in a row.
 type entry struct {
@@ -48,19 +51,27 @@ func rows(s settings) []row {
 			{ours, p50, under, 10, ""},
 		}}
 	}
-	steps := func(name string, callers int, goal target) row {
+	steps := func(name string, callers int, targets ...target) row {
+		w := runnerWork{StepCallers: callers}
 		return row{name: name, entries: []entry{
-			{oursOnThree, mongo3, ourSteps(callers, s)},
-			{ours, mongo1, ourSteps(callers, s)},
+			{oursOnThree, mongo3, w.here(s)},
+			{releaseOnThree, mongo3, w.onRelease(s)},
+			{ours, mongo1, w.here(s)},
+			{releaseOnOne, mongo1, w.onRelease(s)},
 			{"dbos", postgres, dbosSteps(callers, s)},
-		}, targets: []target{goal}}
+			{"dbos-standby", postgres2, dbosSteps(callers, s)},
+		}, targets: targets}
 	}
-	ticks := func(name string, n int, limit float64) row {
+	ticks := func(name string, n int, targets ...target) row {
+		w := runnerWork{DueSchedules: n}
 		return row{name: name, entries: []entry{
-			{ours, mongo1, ourTicks(backlog{runs: n}, s)},
-			{oursOnThree, mongo3, ourTicks(backlog{runs: n}, s)},
-		}, targets: []target{{ours, p99, under, limit, ""}}}
+			{ours, mongo1, w.here(s)},
+			{releaseOnOne, mongo1, w.onRelease(s)},
+			{oursOnThree, mongo3, w.here(s)},
+			{releaseOnThree, mongo3, w.onRelease(s)},
+		}, targets: targets}
 	}
+	shortDrain, longDrain := runnerWork{DrainedRuns: sized(5_000)}, runnerWork{DrainedRuns: sized(50_000)}
 	scale := func(name string, n int, work func(n int) workload) row {
 		return row{name: "scale-" + name, entries: []entry{
 			{ours, mongo1, work(sized(n))},
@@ -91,16 +102,25 @@ func rows(s settings) []row {
 			// A tenth is left for noise: how many events one getMore brings varies.
 			{ours, commands, atMost, 1.1, oursFew},
 		}},
-		steps("steps-1", 1, target{ours, p50, atMost, 2, "dbos"}),
-		steps("steps-64", 64, target{ours, perSecond, atLeast, 1.5, "dbos"}),
+		steps("steps-1", 1, target{ours, p50, atMost, 1.5, "dbos"}),
+		steps("steps-64", 64,
+			target{ours, perSecond, atLeast, 3, "dbos"},
+			target{oursOnThree, perSecond, atLeast, 2.5, releaseOnThree},
+			target{oursOnThree, perSecond, atLeast, 1, "dbos-standby"}),
 		{name: "drain", entries: []entry{
-			{oursOnThree, mongo3, ourDrain(backlog{runs: sized(5_000)}, s)},
-			{ours, mongo1, ourDrain(backlog{runs: sized(50_000)}, s)},
-			{oursUnalike, mongo1, ourDrain(backlog{runs: sized(50_000), ownResults: true}, s)},
-			{"river", postgres, riverDrain(sized(50_000), s)},
-		}, targets: []target{{ours, perSecond, atLeast, 0.5, "river"}}},
-		ticks("ticks-1000", sized(1000), 1000),
-		ticks("ticks-1", 1, 50),
+			{oursOnThree, mongo3, shortDrain.here(s)},
+			{releaseOnThree, mongo3, shortDrain.onRelease(s)},
+			{ours, mongo1, longDrain.here(s)},
+			{oursUnalike, mongo1, ourDrain(backlog{runs: longDrain.DrainedRuns, ownResults: true}, s)},
+			{releaseOnOne, mongo1, longDrain.onRelease(s)},
+			{"river", postgres, riverDrain(longDrain.DrainedRuns, s)},
+			{"river-standby", postgres2, riverDrain(longDrain.DrainedRuns, s)},
+		}, targets: []target{
+			{ours, perSecond, atLeast, 0.6, "river"},
+			{oursOnThree, perSecond, atLeast, 5, releaseOnThree},
+		}},
+		ticks("ticks-1000", sized(1000), target{ours, p99, under, 1000, ""}, target{oursOnThree, p99, under, 1500, ""}),
+		ticks("ticks-1", 1, target{ours, p99, under, 50, ""}),
 		scale("names", 500, func(n int) workload { return heldLeases(n, 0) }),
 		scale("waiters", 50, queuedWaiters),
 		scale("runs", 2000, func(n int) workload { return ourDrain(backlog{runs: n, weigh: true}, s) }),

@@ -12,6 +12,28 @@ import (
 	"github.com/tenure/tenure/runner"
 )
 
+// A runnerWork names one of the workloads below, so that another process can be asked for it.
+// One of its fields is set.
+type runnerWork struct{ StepCallers, DrainedRuns, DueSchedules int }
+
+// here measures w in this process.
+func (w runnerWork) here(s settings) workload {
+	switch {
+	case w.StepCallers > 0:
+		return ourSteps(w.StepCallers, s)
+	case w.DrainedRuns > 0:
+		return ourDrain(backlog{runs: w.DrainedRuns}, s)
+	}
+	return ourTicks(backlog{runs: w.DueSchedules}, s)
+}
+
+type releaseRequest struct {
+	Work    runnerWork
+	Addrs   []string
+	Workers int
+	Window  time.Duration
+}
+
 var stepNames = []string{"reserve", "charge", "notify"}
 
 // threeSteps measures call, which takes a number through three steps that each add one.

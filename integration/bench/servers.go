@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
 	"go.etcd.io/etcd/api/v3/version"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -27,15 +26,13 @@ import (
 type serverKind string
 
 const (
-	mongo1   serverKind = "MongoDB, one member"
-	mongo3   serverKind = "MongoDB, three members"
-	etcd3    serverKind = "etcd"
-	redis3   serverKind = "Redis"
-	postgres serverKind = "PostgreSQL"
+	mongo1    serverKind = "MongoDB, one member"
+	mongo3    serverKind = "MongoDB, three members"
+	etcd3     serverKind = "etcd"
+	redis3    serverKind = "Redis"
+	postgres  serverKind = "PostgreSQL"
+	postgres2 serverKind = "PostgreSQL with a synchronous standby"
 )
-
-// nobody is the user that PostgreSQL runs as in place of root, which it refuses.
-const nobody = 65534
 
 // A host runs one kind of server at a time, so that no other takes CPU or disk from it.
 type host struct {
@@ -65,8 +62,8 @@ func (h *host) use(ctx context.Context, kind serverKind) (addrs []string, err er
 		err = h.startEtcd(ctx)
 	case redis3:
 		err = h.startRedis(ctx)
-	case postgres:
-		err = h.startPostgres(ctx)
+	case postgres, postgres2:
+		err = h.startPostgres(ctx, kind == postgres2)
 	}
 	if err != nil {
 		return nil, err
@@ -153,47 +150,6 @@ func (h *host) startRedis(ctx context.Context) error {
 		client := redis.NewClient(&redis.Options{Addr: addr})
 		defer client.Close()
 		return client.Ping(ctx).Err()
-	})
-}
-
-func (h *host) startPostgres(ctx context.Context) error {
-	cache, err := os.UserCacheDir()
-	var user *syscall.Credential
-	if os.Geteuid() == 0 {
-		// No other user can reach a program in root's home.
-		cache, user = "/var/cache", &syscall.Credential{Uid: nobody, Gid: nobody}
-		err = os.Chown(h.dir, nobody, nobody)
-	}
-	if err != nil {
-		return err
-	}
-	program, err := h.install(ctx, cache, "postgresql", "postgres", "PostgreSQL")
-	if err != nil {
-		return err
-	}
-	initdb := exec.CommandContext(ctx, filepath.Join(filepath.Dir(program), "initdb"),
-		"--pgdata=data", "--username=bench", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-	initdb.Dir, initdb.SysProcAttr = h.dir, &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL}
-	if out, err := initdb.CombinedOutput(); err != nil {
-		return fmt.Errorf("initdb: %w\n%s", err, out)
-	}
-	addrs, err := freeAddrs(1)
-	if err != nil {
-		return err
-	}
-	ip, port, _ := net.SplitHostPort(addrs[0])
-	// On SIGQUIT it ends its children and frees its shared memory.
-	if err := h.spawn(syscall.SIGQUIT, user, program, "-D", "data", "-h", ip, "-p", port,
-		"-c", "unix_socket_directories=", "-c", "shared_buffers=256MB"); err != nil {
-		return err
-	}
-	h.addrs = []string{"postgres://bench@" + addrs[0] + "/postgres?sslmode=disable"}
-	return h.ready(ctx, func(ctx context.Context, url string) error {
-		conn, err := pgx.Connect(ctx, url)
-		if err != nil {
-			return err
-		}
-		return conn.Close(ctx)
 	})
 }
 

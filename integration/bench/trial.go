@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -15,6 +16,16 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 	"golang.org/x/sync/errgroup"
 )
+
+type settings struct {
+	rows, systems *regexp.Regexp
+	reps, workers int
+	window, hold  time.Duration
+	size          float64
+	profiles      string
+}
+
+type workload func(context.Context, *trial) (figures, error)
 
 // A trial is one measurement: its servers, and what to close after it.
 type trial struct {
