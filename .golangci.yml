@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [browser, history, matrix, namespaces]
+  build-tags: [browser, history, matrix, namespaces, testcontainers]
 
 linters:
   default: standard

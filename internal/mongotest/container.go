@@ -14,7 +14,7 @@ import (
 // startContainer starts c with testcontainers, through the program in the folder "container".
 func startContainer(ctx context.Context, c mongod.Container) error {
 	var out bytes.Buffer
-	cmd := exec.CommandContext(ctx, "go", "run", "github.com/tenure/tenure/internal/mongotest/container")
+	cmd := exec.CommandContext(ctx, "go", "run", "-tags", "testcontainers", "github.com/tenure/tenure/internal/mongotest/container")
 	cmd.Stdout, cmd.Stderr = &out, &out
 	in, err := cmd.StdinPipe()
 	if err != nil {

@@ -1,8 +1,11 @@
+//go:build testcontainers
+
 // Command container starts the [mongod.Container] that is on its standard input as JSON, with
 // testcontainers, and gives up if that input ends first.
 //
 // It is a program because "go mod tidy" follows the tests of the packages that a module imports.
 // If package mongotest imported testcontainers, every user's go.sum would list all that it needs.
+// The build tag spares "./..." from compiling it.
 package main
 
 import (
