@@ -148,7 +148,7 @@ func (r *Runner) insert(ctx context.Context, runs []*store.Run) ([]store.Inserte
 		return results, nil, err
 	}
 	if n := r.node.Load(); n != nil && len(runs) == 1 {
-		if started := n.StartHere(runs[0]); started != nil {
+		if started := n.StartHere(ctx, runs[0]); started != nil {
 			select {
 			case s := <-started:
 				return []store.Inserted{s.Inserted}, s.Result, s.Err

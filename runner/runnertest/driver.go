@@ -3,6 +3,7 @@ package runnertest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,9 @@ type driver struct {
 // The store in memory returns no errors.
 func (d *driver) next(by time.Time) bool {
 	ctx, catalog := context.Background(), d.catalog()
-	search := store.Search{Queues: []store.Queue{store.AnyNode}, Jobs: catalog.Names(), By: by, Limit: 1}
+	pauses, _ := d.store.PausedJobs(ctx)
+	jobs := slices.DeleteFunc(slices.Clone(catalog.Names()), func(job string) bool { return pauses[job].Job != "" })
+	search := store.Search{Queues: []store.Queue{store.AnyNode}, Jobs: jobs, By: by, Limit: 1}
 	due, _ := d.store.Candidates(ctx, search)
 	if len(due) == 0 {
 		return false
@@ -70,7 +73,7 @@ func (d *driver) await(ctx context.Context, _, id string) (*store.Run, error) {
 			return run, err
 		}
 		if !d.next(store.Never().Add(-time.Millisecond)) {
-			return nil, fmt.Errorf("it is %s, and no passing of time can end it: send the signal that it waits for, or define every job that it needs", run.State)
+			return nil, fmt.Errorf("it is %s, and no passing of time can end it: send the signal that it waits for, or define and resume every job that it needs", run.State)
 		}
 	}
 	return nil, context.Cause(ctx)

@@ -22,6 +22,8 @@ type Job struct {
 	lifecycle.Policy
 	AttemptTimeout, HeartbeatTimeout time.Duration
 	ClusterLimit                     int
+	// Limits has all but the cluster limit.
+	Limits []store.Limit
 }
 
 // Env is what all attempts of a runner share.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"math"
 	"slices"
 	"sync"
@@ -22,6 +23,11 @@ type gate interface {
 	pass(job *attempt.Job, run store.Candidate, t *ticket) bool
 }
 
+// A reader is a gate that must ask the database. It does so for many runs at once, before they pass.
+type reader interface {
+	read(ctx context.Context, c *Catalog, runs []store.Candidate) error
+}
+
 // A ticket lets one attempt execute.
 type ticket struct {
 	// guards stop the attempt if they end.
@@ -41,6 +47,7 @@ func (t *ticket) giveBack() {
 // admission is all the gates. No job is called without a ticket from it.
 type admission struct {
 	slots      *slots
+	pauses     *pauses
 	limits     *clusterLimits
 	leadership *leadership
 	gates      []gate
@@ -48,7 +55,8 @@ type admission struct {
 
 func newAdmission(s *site, l *leadership, room *wake.Alarm) *admission {
 	a := &admission{slots: &slots{free: s.Concurrency, alarm: room}, limits: &clusterLimits{site: s, alarm: room}, leadership: l}
-	a.gates = []gate{l, a.slots, a.limits}
+	a.pauses = newPauses(s, room)
+	a.gates = []gate{a.pauses, l, a.slots, a.limits}
 	return a
 }
 
@@ -71,6 +79,18 @@ func (a *admission) search(c *Catalog) store.Search {
 	return s
 }
 
+// read lets the gates learn what they need in order to admit the runs.
+func (a *admission) read(ctx context.Context, c *Catalog, runs []store.Candidate) error {
+	for _, g := range a.gates {
+		if r, asks := g.(reader); asks && len(runs) > 0 {
+			if err := r.read(ctx, c, runs); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // admit returns a ticket for the run, or nil.
 func (a *admission) admit(job *attempt.Job, run store.Candidate) *ticket {
 	t := &ticket{}
@@ -84,8 +104,8 @@ func (a *admission) admit(job *attempt.Job, run store.Candidate) *ticket {
 }
 
 // admitNew is admit for a run that is not stored yet. It must not overtake those that are.
-func (a *admission) admitNew(job *attempt.Job, run *store.Run) *ticket {
-	if job.ClusterLimit > 0 || a.slots.contended() {
+func (a *admission) admitNew(ctx context.Context, job *attempt.Job, run *store.Run) *ticket {
+	if job.ClusterLimit > 0 || a.slots.contended() || a.pauses.refresh(ctx) != nil || a.pauses.paused(job.Name) {
 		return nil
 	}
 	return a.admit(job, store.Candidate{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/schedule"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // A Catalog is the jobs and declared schedules of a node. One that a node has been given never changes.
@@ -40,6 +41,21 @@ func (c *Catalog) Names() []string {
 		c.sum = hex.EncodeToString(sum[:8])
 	})
 	return c.sorted
+}
+
+// Limits lists the limits of the jobs that have any.
+func (c *Catalog) Limits() (all []store.JobLimits) {
+	for _, name := range c.Names() {
+		job := c.Jobs[name]
+		limits := slices.Clone(job.Limits)
+		if job.ClusterLimit > 0 {
+			limits = append(limits, store.Limit{Max: job.ClusterLimit})
+		}
+		if len(limits) > 0 {
+			all = append(all, store.JobLimits{Job: name, Limits: limits})
+		}
+	}
+	return all
 }
 
 // digest is the same for catalogs with the same jobs.

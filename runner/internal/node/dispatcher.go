@@ -52,6 +52,9 @@ func (d *dispatcher) hear(e store.Event) {
 
 func (d *dispatcher) look(ctx context.Context) error {
 	catalog := d.site.Catalog()
+	if err := d.admission.pauses.watch(ctx, catalog); err != nil {
+		return err
+	}
 	search := d.admission.search(catalog)
 	if search.Limit == 0 {
 		d.admission.searched(d.admission.slots.room(nil) == 0)
@@ -59,6 +62,9 @@ func (d *dispatcher) look(ctx context.Context) error {
 	}
 	wanted := min(search.Limit, maxClaim)
 	due, more, err := d.search(ctx, search, wanted)
+	if err := d.admission.read(ctx, catalog, due); err != nil {
+		return err
+	}
 	var admitted []admittedRun
 	bytes := 0
 	for _, run := range due {

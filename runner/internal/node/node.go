@@ -89,7 +89,7 @@ func New(ctx context.Context, cfg Config) *Node {
 	n.admission = newAdmission(s, n.leadership, room)
 	n.dispatcher = &dispatcher{site: s, alarm: room, admission: n.admission, claims: claims, peers: n.peers}
 	n.dispatcher.standby = &standby{site: s, alarm: wake.NewAlarm(), dispatcher: room, runs: map[string]time.Time{}}
-	n.rescuer = &rescuer{site: s, lapses: wake.NewAlarm(), strays: wake.NewAlarm(), claims: claims, peers: n.peers}
+	n.rescuer = &rescuer{site: s, lapses: wake.NewAlarm(), strays: wake.NewAlarm(), claims: claims, peers: n.peers, pauses: n.admission.pauses}
 	n.mailbox = &mailbox{site: s, alarm: wake.NewAlarm(), attempts: n.attempts}
 	n.presence = &presence{site: s, alarm: wake.NewAlarm(), attempts: n.attempts, leadership: n.leadership}
 	return n

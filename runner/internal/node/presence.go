@@ -32,6 +32,7 @@ func (p *presence) Run() {
 		}
 		catalog, now := s.Catalog(), s.clock.Now()
 		notice.Jobs, notice.Digest, notice.Schedules = catalog.Names(), catalog.digest(), len(catalog.Schedules)
+		notice.Limits = catalog.Limits()
 		notice.Running, notice.Draining = p.attempts.count(), s.taking.Err() != nil
 		notice.SeenAt, notice.ExpiresAt = now, now.Add(s.ttl.Duration())
 		if err := s.Store.PutNode(ctx, notice); err != nil || notice.Draining || p.leadership.leads() {

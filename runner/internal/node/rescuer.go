@@ -17,6 +17,7 @@ type rescuer struct {
 	lapses, strays *wake.Alarm
 	claims         *claimer
 	peers          *peers
+	pauses         *pauses
 }
 
 // RunLapses settles attempts whose leases have lapsed, until the node drains.
@@ -24,7 +25,7 @@ func (r *rescuer) RunLapses() {
 	r.site.poller.Loop(r.site.taking, "look for lost attempts", r.lapses, r.site.poller.Idle, r.settleLapsed)
 }
 
-// RunStrays ends cancelled runs whose jobs nobody has, and passes on results that an older node could
+// RunStrays ends cancelled runs whose jobs are paused or nobody has, and passes on results that an older node could
 // not, until the node drains.
 func (r *rescuer) RunStrays() {
 	idle := func() time.Duration {
@@ -58,7 +59,7 @@ func (r *rescuer) settleLapsed(ctx context.Context) error {
 func (r *rescuer) endAbandoned(ctx context.Context) error {
 	now := r.site.clock.Now()
 	search := r.search(now)
-	search.Queues = []store.Queue{store.AnyNode, store.Leader}
+	search.Queues, search.Jobs = []store.Queue{store.AnyNode, store.Leader}, r.pauses.without(search.Jobs)
 	found, err := r.site.Store.Abandoned(ctx, search)
 	for i := range found {
 		found[i].Due = found[i].Due.Add(time.Second)

@@ -28,13 +28,13 @@ type Handoff struct {
 
 // StartHere stores a new run as claimed by this node, which saves the round trips of a claim. It
 // returns nil if the run must go through the queue.
-func (n *Node) StartHere(pending *store.Run) <-chan Started {
+func (n *Node) StartHere(ctx context.Context, pending *store.Run) <-chan Started {
 	s := n.site
 	job := s.Catalog().Jobs[pending.Job]
 	if job == nil || pending.Due.After(pending.CreatedAt) {
 		return nil
 	}
-	t := n.admission.admitNew(job, pending)
+	t := n.admission.admitNew(ctx, job, pending)
 	if t == nil {
 		return nil
 	}

@@ -12,7 +12,7 @@ type Nodes interface {
 	DeleteNode(ctx context.Context, id string) error
 	// Nodes returns the notices that have not expired, in order of name.
 	Nodes(ctx context.Context) ([]*Node, error)
-	// Peers is Nodes with at most one job of each.
+	// Peers is Nodes with at most one job of each, and no limits.
 	Peers(ctx context.Context) ([]*Node, error)
 	// BatchGroup is the same on all nodes that can end each other's transactions, and "" on a node that
 	// can end none.
@@ -40,4 +40,6 @@ type Node struct {
 	Digest     string `bson:"digest,omitempty"`
 	Schedules  int    `bson:"schedules,omitempty"`
 	BatchGroup string `bson:"batchGroup,omitempty"`
+	// Limits has those of its jobs that have any. It is advisory too.
+	Limits []JobLimits `bson:"limits,omitempty"`
 }

@@ -9,6 +9,7 @@ type Store interface {
 	Listing
 	Schedules
 	Nodes
+	Pauses
 	Feed
 	// BuildIndexes builds those that the store can open without. That may take hours.
 	BuildIndexes(ctx context.Context) error

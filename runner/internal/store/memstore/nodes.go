@@ -43,7 +43,7 @@ func (m *Store) Nodes(context.Context) ([]*store.Node, error) {
 func (m *Store) Peers(ctx context.Context) ([]*store.Node, error) {
 	nodes, err := m.Nodes(ctx)
 	for _, node := range nodes {
-		node.Jobs = node.Jobs[:min(len(node.Jobs), 1)]
+		node.Jobs, node.Limits = node.Jobs[:min(len(node.Jobs), 1)], nil
 	}
 	return nodes, err
 }

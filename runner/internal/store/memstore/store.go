@@ -13,6 +13,7 @@ import (
 // Store implements store.Store. It has no feed, so a node polls it.
 type Store struct {
 	schedules
+	pauses
 	clock store.Clock
 
 	mu   sync.Mutex

@@ -1,0 +1,60 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/node"
+	"github.com/tenure/tenure/runner/internal/store"
+	"github.com/tenure/tenure/runner/internal/wake"
+)
+
+// PauseJob stops all nodes from claiming the job's runs until [Runner.ResumeJob], also across
+// restarts. The note says why, for people. Attempts that have begun go on, and starts and ticks are
+// still stored. No node need have the job yet.
+//
+// It takes a second, after which every node knows. Nodes of the first release do not obey a pause. If
+// one of them has the job, the pause is stored all the same, and the error names that node.
+func (r *Runner) PauseJob(ctx context.Context, job, note string) error {
+	if err := r.pauseJob(ctx, job, note); err != nil {
+		return fmt.Errorf("pause job %.140q: %w", job, err)
+	}
+	return nil
+}
+
+func (r *Runner) pauseJob(ctx context.Context, job, note string) error {
+	if err := failure.CheckName("job name", job, maxName); err != nil {
+		return err
+	}
+	if err := r.backend.Clock.Refresh(ctx); err != nil {
+		return err
+	}
+	pause := store.Pause{Job: job, Note: failure.Clip(note, failure.MaxMessage), Since: r.backend.Clock.Now()}
+	if err := r.backend.Store.PauseJob(ctx, pause); err != nil || r.db == nil {
+		return err
+	}
+	if !wake.Pause(ctx, node.PauseDelay) {
+		return context.Cause(ctx)
+	}
+	nodes, err := r.liveNodes(ctx)
+	for _, n := range nodes {
+		if n.Reads < store.Format2 && slices.Contains(n.Jobs, job) {
+			return fmt.Errorf("the pause is stored, but node %s is too old to obey it; upgrade or stop that node", n.Name)
+		}
+	}
+	return err
+}
+
+// ResumeJob ends a job's pause, if it has one. Nodes go on within a second.
+func (r *Runner) ResumeJob(ctx context.Context, job string) error {
+	err := failure.CheckName("job name", job, maxName)
+	if err == nil {
+		err = r.backend.Store.ResumeJob(ctx, job)
+	}
+	if err != nil {
+		return fmt.Errorf("resume job %.140q: %w", job, err)
+	}
+	return nil
+}
