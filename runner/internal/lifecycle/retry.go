@@ -42,6 +42,10 @@ func reopened(run *store.Run) []string {
 				keys = append(keys, key, resultKey)
 			}
 		case store.KindResult, store.KindCompensation, store.KindUndo:
+		case store.KindSleep: // One that is under way keeps its end.
+			if memo.GivenUp == store.ByDeadline && !handled(run, key) {
+				keys = append(keys, key)
+			}
 		default:
 			// The loser of a race has not failed, and must stay the loser.
 			if !memo.Ended() || memo.Failure != nil && memo.GivenUp != store.ByCancel && !handled(run, key) {
@@ -49,7 +53,27 @@ func reopened(run *store.Run) []string {
 			}
 		}
 	}
+	if slices.ContainsFunc(keys, func(key string) bool { return run.Steps[key].Failure != nil }) {
+		keys = append(keys, givenUpLast(run)...)
+	}
 	slices.Sort(keys)
+	return keys
+}
+
+// givenUpLast picks the calls that the job cancelled, and after which it began nothing. Beside a
+// failure that it did not handle, that was because of the failure.
+func givenUpLast(run *store.Run) (keys []string) {
+	var last int
+	for _, memo := range run.Steps {
+		if memo.GivenUp == "" {
+			last = max(last, memo.Seq)
+		}
+	}
+	for key, memo := range run.Steps {
+		if memo.GivenUp == store.ByCancel && memo.LastSeq >= last {
+			keys = append(keys, key)
+		}
+	}
 	return keys
 }
 

@@ -127,6 +127,7 @@ type slots struct {
 	mu      sync.Mutex
 	free    int
 	backlog bool // runs may be waiting for a slot
+	refused bool // one has found none since the last search
 }
 
 func (s *slots) room(*attempt.Job) int {
@@ -140,6 +141,7 @@ func (s *slots) pass(_ *attempt.Job, _ store.Candidate, t *ticket) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.free == 0 {
+		s.refused = true
 		return false
 	}
 	s.free--
@@ -164,7 +166,7 @@ func (s *slots) contended() bool {
 func (s *slots) setBacklog(backlog bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.backlog = backlog; backlog && s.free > 0 {
+	if s.backlog, s.refused = backlog || s.refused, false; s.backlog && s.free > 0 {
 		s.alarm.Ring()
 	}
 }

@@ -37,6 +37,9 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	c := &Call{pass: p, goroutine: currentGoroutine()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if !named(kind) && c.goroutine != p.goroutines.own { // Which goroutine comes first differs between passes.
+		key += "-aside"
+	}
 	if p.path.visits[key]++; !named(kind) { // It may be called again, and each time has its own memo.
 		key = fmt.Sprint(key, "-", p.path.visits[key])
 	}
@@ -50,7 +53,9 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	p.calls[c] = struct{}{}
 	p.busy++
 	p.goroutines.enter(key, c.goroutine)
-	p.path.goOn(c.goroutine, c.goroutine == p.goroutines.own)
+	if named(kind) { // To read another child's result is not to go on from a failure.
+		p.path.goOn(key, c.goroutine, c.goroutine == p.goroutines.own)
+	}
 	return c, nil
 }
 
@@ -155,11 +160,14 @@ func (c *Call) save() error {
 // the run's.
 func (c *Call) saveIf(w store.StepWrite) (bool, error) {
 	p := c.pass
-	w.Key, w.Step = c.key, c.Memo
 	p.mu.Lock()
 	if c.waitCtx == nil {
 		p.awaitGivingUp(c)
 	}
+	if c.Memo.Ended() && c.Memo.Failure != nil {
+		c.Memo.LastSeq = p.path.seq
+	}
+	w.Key, w.Step = c.key, c.Memo
 	size := p.sizeWith(w.Key, w.Step)
 	p.mu.Unlock()
 	if size > store.MaxStepBytes && !p.unwinding() {

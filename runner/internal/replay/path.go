@@ -19,6 +19,8 @@ type path struct {
 	// failures has the goroutine that each failure was returned to, until the job goes on from it.
 	failures map[string]uint64
 	wentOn   []string
+	// firstCalls has the key of each goroutine's first call.
+	firstCalls map[uint64]string
 	// givenUp has the error that each call returned that was given up by a cancel.
 	givenUp map[string]error
 }
@@ -41,7 +43,13 @@ func named(kind string) bool { return kind != store.KindResult && kind != store.
 
 // goOn notes that a goroutine begins a call. It has then dealt with the failures that it was given.
 // The job's own goroutine has dealt with all, since it is where the others' errors end up.
-func (p *path) goOn(goroutine uint64, own bool) {
+func (p *path) goOn(call string, goroutine uint64, own bool) {
+	if _, seen := p.firstCalls[goroutine]; !seen && !own {
+		if p.firstCalls == nil {
+			p.firstCalls = map[uint64]string{}
+		}
+		p.firstCalls[goroutine] = call
+	}
 	for key, givenTo := range p.failures {
 		if own || givenTo == goroutine {
 			p.wentOn = append(p.wentOn, key)
@@ -70,14 +78,31 @@ func (p *path) handled(run *store.Run, err *failure.Error) []string {
 	if p.unvisited > 0 {
 		return nil
 	}
-	keys := []string{}
-	for _, key := range p.wentOn {
-		if !slices.Contains(err.Steps, run.Steps[key].Name) {
+	keys := append([]string{}, p.wentOn...)
+	for key := range p.failures {
+		if p.followed(run, run.Steps[key]) {
 			keys = append(keys, key)
 		}
 	}
+	keys = slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(err.Steps, run.Steps[key].Name) })
 	slices.Sort(keys)
 	return slices.Compact(keys)
+}
+
+// followed reports whether a new goroutine began something after a failure that has not failed in turn.
+// That may be the job's answer to the failure, and to reopen it then would take both branches.
+func (p *path) followed(run *store.Run, failed store.Step) bool {
+	for _, key := range p.firstCalls {
+		memo, stored := run.Steps[key]
+		after := memo.Seq > failed.LastSeq
+		if failed.LastSeq == 0 { // A child's report does not say, nor does format 1.
+			after = !memo.StartedAt.Before(failed.EndedAt)
+		}
+		if stored && after && (memo.Failure == nil || slices.Contains(p.wentOn, key)) {
+			return true
+		}
+	}
+	return false
 }
 
 // givenUpFor gives the calls that were given up only because the attempt was failing, as an errgroup

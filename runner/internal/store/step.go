@@ -49,11 +49,11 @@ type Step struct {
 	Child   string `bson:"child,omitempty"`
 	Aborted bool   `bson:"aborted,omitempty"`
 
-	// Deadline is that of the wait's context. LastSeq is the run's latest Seq when the memo was given
-	// up. These need format 2.
+	// Deadline is that of the wait's context. These need format 2.
 	Deadline time.Time `bson:"deadline,omitempty"`
 	GivenUp  GivenUp   `bson:"givenUp,omitempty"`
-	LastSeq  int       `bson:"lastSeq,omitempty"`
+	// LastSeq is the run's latest Seq when the memo failed or was given up. It is advisory.
+	LastSeq int `bson:"lastSeq,omitempty"`
 
 	// ChildRetries is how often the child must have been retried for its report to count. Claims and
 	// Version say when the memo was written: by which claim, or as which message. These are advisory.

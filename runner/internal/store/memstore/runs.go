@@ -144,7 +144,7 @@ func (m *Store) MarkRelay(_ context.Context, ids []string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, id := range ids {
-		if run := m.runs[id]; run != nil && run.Format == store.Format1 && run.Parent != nil {
+		if run := m.runs[id]; run != nil && run.Parent != nil {
 			run.Relay = true
 		}
 	}

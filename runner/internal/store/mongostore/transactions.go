@@ -66,6 +66,9 @@ func (t *transactions) batch(ctx context.Context, size int, send func(context.Co
 		select {
 		case session := <-t.idle:
 			err := driver.Transact(ctx, session, time.Now(), send)
+			if session.TransactionRunning() { // Its commit timed out, and it could start no other.
+				_ = session.AbortTransaction(ctx)
+			}
 			if t.idle <- session; err == nil {
 				return nil
 			}

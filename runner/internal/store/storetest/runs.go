@@ -233,7 +233,7 @@ func (s runSuite) reports() {
 		s.is("true false", s.post("a", store.Message{Report: &report}), s.post("a", store.Message{Report: &report}))
 	}
 
-	s.insert("child", func(run *store.Run) { run.Parent = &store.Parent{} })
+	s.insert("child", func(run *store.Run) { run.Parent, run.Format = &store.Parent{}, store.Format2 }) // It may fall to 1.
 	s.ok(true, s.db.MarkRelay(s.Context(), []string{"child", "absent"}))
 	unrelayed := func() []string {
 		ids, err := s.db.Unrelayed(s.Context(), 9, false)
