@@ -10,6 +10,9 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
+// lastRuns is how many of a schedule's runs are shown with it.
+const lastRuns = 10
+
 // ScheduleInfo describes a schedule.
 type ScheduleInfo struct {
 	Name  string          `json:"name"`
@@ -44,7 +47,7 @@ type ScheduleInfo struct {
 	Skipped int64 `json:"skipped"`
 	Dropped int64 `json:"dropped"`
 
-	// LastRuns has up to ten, newest first. Only [Runner.DescribeSchedule] fills it in.
+	// LastRuns has up to ten, newest first. A list has them only if its filter asks.
 	LastRuns []RunInfo `json:"lastRuns,omitempty"`
 }
 
@@ -58,7 +61,7 @@ func (r *Runner) DescribeSchedule(ctx context.Context, name string) (ScheduleInf
 		s, err = r.db.GetSchedule(ctx, name)
 	}
 	if err == nil {
-		runs, err = r.ListRuns(ctx, RunFilter{Schedule: name, Limit: 10})
+		runs, err = r.ListRuns(ctx, RunFilter{Schedule: name, Limit: lastRuns})
 	}
 	if err != nil {
 		return ScheduleInfo{}, fmt.Errorf("describe schedule %.140q: %w", name, err)
@@ -71,6 +74,8 @@ func (r *Runner) DescribeSchedule(ctx context.Context, name string) (ScheduleInf
 // A ScheduleFilter selects schedules. Its zero value selects the first page of all.
 type ScheduleFilter struct {
 	Job string
+	// LastRuns fills in each schedule's LastRuns, with one more query for the page.
+	LastRuns bool
 	// Limit is the size of a page: 100 by default, and at most 1,000.
 	Limit int
 	// Cursor is the Next of the page before.
@@ -103,7 +108,31 @@ func (r *Runner) ListSchedules(ctx context.Context, filter ScheduleFilter) (Sche
 	for _, s := range schedules {
 		page.Schedules = append(page.Schedules, describeSchedule(s, r.backend.Clock.Now()))
 	}
+	if filter.LastRuns {
+		if err := r.addLastRuns(ctx, page.Schedules); err != nil {
+			return SchedulePage{}, fmt.Errorf("list the last runs of schedules: %w", err)
+		}
+	}
 	return page, nil
+}
+
+func (r *Runner) addLastRuns(ctx context.Context, schedules []ScheduleInfo) error {
+	names := make([]string, len(schedules))
+	for i, s := range schedules {
+		names[i] = s.Name
+	}
+	runs, err := r.db.LastRuns(ctx, names, lastRuns)
+	if err != nil {
+		return err
+	}
+	bySchedule := map[string][]RunInfo{}
+	for _, run := range runs {
+		bySchedule[run.Origin.Schedule] = append(bySchedule[run.Origin.Schedule], describeRun(run))
+	}
+	for i, s := range schedules {
+		schedules[i].LastRuns = bySchedule[s.Name]
+	}
+	return nil
 }
 
 func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {

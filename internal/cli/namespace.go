@@ -92,8 +92,13 @@ func (a *app) completing(list lister) cobra.CompletionFunc {
 }
 
 func allSchedules(ctx context.Context, r *runner.Runner) ([]runner.ScheduleInfo, error) {
+	return listSchedules(ctx, r, runner.ScheduleFilter{})
+}
+
+// listSchedules returns every page.
+func listSchedules(ctx context.Context, r *runner.Runner, filter runner.ScheduleFilter) ([]runner.ScheduleInfo, error) {
 	var all []runner.ScheduleInfo
-	for filter := (runner.ScheduleFilter{Limit: 1000}); ; {
+	for filter.Limit = 1000; ; {
 		page, err := r.ListSchedules(ctx, filter)
 		all = append(all, page.Schedules...)
 		if filter.Cursor = page.Next; err != nil || page.Next == "" {

@@ -37,29 +37,32 @@ func (a *app) status(ctx context.Context, r *runner.Runner, names []string) erro
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		all, err := allSchedules(ctx, r)
-		if err != nil {
-			return err
-		}
-		names = each(all, func(s runner.ScheduleInfo) string { return s.Name })
+	schedules, err := describeSchedules(ctx, r, names)
+	if err != nil {
+		return err
 	}
-	report := statusReport{Namespace: a.namespace, Nodes: listed(nodes), Schedules: make([]runner.ScheduleInfo, len(names))}
+	report := statusReport{Namespace: a.namespace, Nodes: listed(nodes), Schedules: listed(schedules)}
 	if i := slices.IndexFunc(nodes, func(n runner.NodeInfo) bool { return n.Leader }); i >= 0 {
 		report.Leader = &nodes[i].Name
 	}
+	return show(a, report, report.text)
+}
+
+// describeSchedules returns the named schedules, or without names all, with their last runs.
+func describeSchedules(ctx context.Context, r *runner.Runner, names []string) ([]runner.ScheduleInfo, error) {
+	if len(names) == 0 {
+		return listSchedules(ctx, r, runner.ScheduleFilter{LastRuns: true})
+	}
+	schedules := make([]runner.ScheduleInfo, len(names))
 	var reads errgroup.Group
 	reads.SetLimit(16)
 	for i, name := range names {
 		reads.Go(func() (err error) {
-			report.Schedules[i], err = r.DescribeSchedule(ctx, name)
+			schedules[i], err = r.DescribeSchedule(ctx, name)
 			return scheduleError(ctx, r, name, err)
 		})
 	}
-	if err := reads.Wait(); err != nil {
-		return err
-	}
-	return show(a, report, report.text)
+	return schedules, reads.Wait()
 }
 
 func (r statusReport) text() string {

@@ -32,4 +32,6 @@ type Listing interface {
 	ScheduledRuns
 	// ListRuns returns a page of runs.
 	ListRuns(ctx context.Context, q RunQuery) ([]*Run, error)
+	// LastRuns returns up to n runs for each of the schedules that exists, newest first within each.
+	LastRuns(ctx context.Context, schedules []string, n int) ([]*Run, error)
 }

@@ -5,17 +5,20 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// outline leaves out the parts of a run that can be large.
-func outline() *options.FindOptionsBuilder {
-	return options.Find().SetProjection(bson.M{
-		"input": 0, "output": 0, "steps": 0, "history": 0, "inbox": 0, "signalKeys": 0, "progress": 0,
-	})
+// outlineFields leaves out the parts of a run that can be large.
+func outlineFields() bson.M {
+	return bson.M{"input": 0, "output": 0, "steps": 0, "history": 0, "inbox": 0, "signalKeys": 0, "progress": 0}
 }
+
+func outline() *options.FindOptionsBuilder { return options.Find().SetProjection(outlineFields()) }
+
+func newestFirst() bson.D { return bson.D{{Key: "createdAt", Value: -1}, {Key: "_id", Value: -1}} }
 
 // ListRuns returns runs in outline.
 func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, error) {
@@ -53,8 +56,38 @@ func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, e
 	if len(created) > 0 {
 		filter["createdAt"] = created
 	}
-	newest := bson.D{{Key: "createdAt", Value: -1}, {Key: "_id", Value: -1}}
-	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(newest).SetLimit(int64(q.Limit)), "run")
+	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(newestFirst()).SetLimit(int64(q.Limit)), "run")
+}
+
+// LastRuns implements store.Listing in one query, which reads only the runs that it returns.
+func (m *Store) LastRuns(ctx context.Context, schedules []string, n int) ([]*store.Run, error) {
+	return aggregateRuns(ctx, m.schedules, bson.A{
+		bson.M{"$match": bson.M{"_id": in(schedules)}},
+		bson.M{"$project": bson.M{"_id": 1}},
+		bson.M{"$lookup": bson.M{
+			"from": m.runs.Name(), "localField": "_id", "foreignField": "origin.schedule", "as": "run",
+			"pipeline": bson.A{bson.M{"$sort": newestFirst()}, bson.M{"$limit": n}, bson.M{"$project": outlineFields()}},
+		}},
+		bson.M{"$unwind": "$run"},
+		bson.M{"$replaceWith": "$run"},
+	})
+}
+
+// aggregateRuns returns the runs that a pipeline gives, and fails if one is unreadable.
+func aggregateRuns(ctx context.Context, coll *mongo.Collection, pipeline bson.A) ([]*store.Run, error) {
+	ctx = detach(ctx)
+	cursor, err := coll.Aggregate(ctx, pipeline, options.Aggregate().SetBatchSize(10_000))
+	if err != nil {
+		return nil, err
+	}
+	var raws []bson.Raw
+	err = cursor.All(ctx, &raws)
+	runs := make([]*store.Run, len(raws))
+	for i := 0; i < len(raws) && err == nil; i++ {
+		id, _ := raws[i].Lookup("_id").StringValueOK()
+		runs[i], err = decode[store.Run](raws[i], "run", id)
+	}
+	return runs, err
 }
 
 // Outlines returns those of the runs that exist, in outline.
