@@ -19,7 +19,8 @@ var (
 	ErrIDConflict = errors.New("the id belongs to a run with another job or input")
 	// ErrEnded means that a run cannot be signalled or cancelled, because it has ended.
 	ErrEnded = lifecycle.ErrEnded
-	// ErrOverlap means that a schedule forbids overlap, and one of its runs is unfinished.
+	// ErrOverlap means that a schedule forbids overlap, and one of its runs is unfinished. From
+	// a retry it can also mean that an unfinished run has the same key of [WithUnique].
 	ErrOverlap = store.ErrOverlap
 	// ErrInvalid means that a call was refused, and changed nothing: an argument or an option is out
 	// of range, or the call does not apply to what it names.

@@ -71,8 +71,9 @@ type RunInfo struct {
 // RunDetails is all that is stored of a run.
 type RunDetails struct {
 	RunInfo
-	Input  json.RawMessage `json:"input"`
-	Output json.RawMessage `json:"output,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Input  json.RawMessage   `json:"input"`
+	Output json.RawMessage   `json:"output,omitempty"`
 	// Progress is the last heartbeat's.
 	Progress json.RawMessage `json:"progress,omitempty"`
 	// History has the last 20 times that a node took the run up, oldest first, less a running one.
@@ -121,7 +122,7 @@ func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error)
 		return RunDetails{}, fmt.Errorf("describe run %.300q: %w", id, err)
 	}
 	d := RunDetails{
-		RunInfo: describeRun(run), Input: rawJSON(run.Input), Output: rawJSON(run.Output),
+		RunInfo: describeRun(run), Labels: decodeLabels(run.Labels), Input: rawJSON(run.Input), Output: rawJSON(run.Output),
 		History: []AttemptInfo{}, Steps: describeSteps(run),
 	}
 	if run.Progress != nil {

@@ -10,16 +10,27 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // A RunFilter selects runs. Its zero value selects the first page of all.
 type RunFilter struct {
 	Job, Schedule string
+	// Key selects the runs of one key of [WithKey].
+	Key string
+	// Labels selects runs that have all of them. See [WithLabels].
+	Labels map[string]string
+	// IDPrefix selects runs by the beginning of their id, and Parent the children of a run.
+	IDPrefix, Parent string
+	// FailureCode selects runs by the code of their final failure.
+	FailureCode string
 	// States selects runs in any of them.
 	States []State
 	// Since and Until bound the time of creation; Until is excluded.
 	Since, Until time.Time
+	// EndedSince and EndedUntil do the same for the time of ending. Either selects only ended runs.
+	EndedSince, EndedUntil time.Time
 	// Limit is the size of a page: 100 by default, and at most 1,000.
 	Limit int
 	// Cursor is the Next of the page before.
@@ -35,7 +46,7 @@ type RunPage struct {
 // ListRuns returns a page of runs.
 func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error) {
 	var runs []*store.Run
-	q, err := filter.query()
+	q, err := filter.pageQuery()
 	if err == nil {
 		err = r.backend.Clock.Refresh(ctx)
 	}
@@ -57,12 +68,11 @@ func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error
 	return page, nil
 }
 
-// query asks for one run more than a page, to know whether another follows.
-func (f RunFilter) query() (store.RunQuery, error) {
-	limit, err := pageSize(f.Limit)
-	q := store.RunQuery{Job: f.Job, Schedule: f.Schedule, Since: f.Since, Until: f.Until, Limit: limit + 1}
-	if err != nil {
-		return q, err
+// query is the filter without its page.
+func (f RunFilter) query() (q store.RunQuery, err error) {
+	q = store.RunQuery{
+		Job: f.Job, Schedule: f.Schedule, Key: f.Key, IDPrefix: f.IDPrefix, Parent: f.Parent, FailureCode: f.FailureCode,
+		Since: f.Since.UTC(), Until: f.Until.UTC(), EndedSince: f.EndedSince.UTC(), EndedUntil: f.EndedUntil.UTC(),
 	}
 	states := []State{StatePending, StateRunning, StateWaiting, StateSucceeded, StateFailed, StateCancelled}
 	for _, state := range f.States {
@@ -70,6 +80,35 @@ func (f RunFilter) query() (store.RunQuery, error) {
 			return q, store.Invalid("state %.40q is not one of %q", state, states)
 		}
 		q.States = append(q.States, string(state))
+	}
+	const maxIDPart = 4 * maxID // A child's id is longer than one that a caller can give.
+	for field, id := range map[string]string{"IDPrefix": f.IDPrefix, "Parent": f.Parent} {
+		if id != "" && err == nil {
+			err = failure.CheckName("filter's "+field, id, maxIDPart)
+		}
+	}
+	if err == nil {
+		q.Labels, err = encodeLabels("the filter", f.Labels)
+	}
+	return q, err
+}
+
+// wholeQuery is for the calls that take all of the filter's runs.
+func (f RunFilter) wholeQuery() (store.RunQuery, error) {
+	if f.Limit != 0 || f.Cursor != "" {
+		return store.RunQuery{}, store.Invalid("the filter has a Limit or a Cursor, which only ListRuns takes")
+	}
+	return f.query()
+}
+
+// pageQuery asks for one run more than a page, to know whether another follows.
+func (f RunFilter) pageQuery() (store.RunQuery, error) {
+	q, err := f.query()
+	if err == nil {
+		q.Limit, err = pageSize(f.Limit)
+	}
+	if q.Limit++; err != nil {
+		return q, err
 	}
 	if f.Cursor != "" {
 		position, err := base64.RawURLEncoding.DecodeString(f.Cursor)

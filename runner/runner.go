@@ -79,7 +79,7 @@ func (r *Runner) open(ctx context.Context, db *mongo.Database, opts []Option) (e
 		Concurrency: c.Concurrency, Grace: c.Grace, CountTicks: telemetry.countTicks,
 	}
 	r.schedules = schedule.NewEditor(r.asNode.Schedules())
-	r.env.PauseAfter = r.schedules.PauseAfter
+	r.env.PauseAfter, runs.Exclusive = r.schedules.PauseAfter, r.schedules.Exclusive
 	return nil
 }
 

@@ -202,3 +202,17 @@ func TestBadScheduleArgumentsAreErrInvalid(t *testing.T) {
 		}
 	}
 }
+
+func TestARunThatOverlappedTakesTheSlotWhenItIsRetriedAfterAChange(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, mongotest.DB(t))
+	job := runner.Remote[none, none](n.Runner, "job")
+	check(t, job.PutSchedule(t.Context(), "s", "@yearly", none{}, runner.WithOverlap(runner.OverlapAllow)))
+	old := must(n.Trigger(t.Context(), "s"))(t)
+	check(t, n.Cancel(t.Context(), old))
+	check(t, job.PutSchedule(t.Context(), "s", "@yearly", none{}))
+	must(n.Trigger(t.Context(), "s"))(t)
+	if err := n.Retry(t.Context(), old); !errors.Is(err, runner.ErrOverlap) {
+		t.Errorf("Retry beside a run of the changed schedule: %v", err)
+	}
+}

@@ -121,7 +121,7 @@ func (r *Runner) addLastRuns(ctx context.Context, schedules []ScheduleInfo) erro
 	for i, s := range schedules {
 		names[i] = s.Name
 	}
-	runs, err := r.db.LastRuns(ctx, names, lastRuns)
+	runs, err := r.backend.Store.LastRuns(ctx, names, lastRuns)
 	if err != nil {
 		return err
 	}

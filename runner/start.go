@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -16,10 +17,13 @@ import (
 )
 
 type startConfig struct {
-	id    *string
-	at    time.Time
-	delay time.Duration
-	order order
+	id       *string
+	at       time.Time
+	delay    time.Duration
+	labels   map[string]string
+	unique   *string
+	debounce *debounce
+	order    order
 }
 
 // A StartOption configures one run in [Job.Start] or a [Request].
@@ -61,7 +65,8 @@ func (j *Job[In, Out]) Start(ctx context.Context, in In, opts ...StartOption) (*
 
 // StartMany is [Job.Start] for up to 10,000 runs in one command, and returns them in order. If any
 // request is invalid, none is started. Outside a transaction the runs are independent: those that
-// get [ErrIDConflict] are nil in the result, and the others are started.
+// get [ErrIDConflict] are nil in the result, and the others are started. Unique runs take up to two
+// more commands, and debounced runs one for each key.
 func (j *Job[In, Out]) StartMany(ctx context.Context, requests []Request[In]) ([]*Run[Out], error) {
 	runs, err := j.startMany(ctx, requests)
 	if err != nil {
@@ -93,14 +98,35 @@ func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([
 			return nil, err
 		}
 	}
-	results, local, err := j.r.insert(ctx, docs)
+	return j.store(ctx, docs)
+}
+
+// store stores runs, and returns in their order those that stand for them.
+func (j *Job[In, Out]) store(ctx context.Context, docs []*store.Run) ([]*Run[Out], error) {
+	plain := docs
+	var merged map[string]string
+	var results []store.Inserted
+	var local *node.Handoff
+	var err error
+	if slices.ContainsFunc(docs, merges) {
+		plain = slices.DeleteFunc(slices.Clone(docs), merges)
+		merged, err = j.r.insertMerged(ctx, docs)
+	}
+	if err == nil && len(plain) > 0 {
+		results, local, err = j.r.insert(ctx, plain)
+	}
 	if err != nil {
 		return nil, err
 	}
 	runs := make([]*Run[Out], len(docs))
 	var conflicts []error
 	for i, doc := range docs {
-		if old := results[i].Existing; old != nil && (old.Job != doc.Job || !sameJSON(old.Input, doc.Input)) {
+		if merges(doc) {
+			runs[i] = j.Get(merged[doc.Group])
+			continue
+		}
+		old := results[0].Existing
+		if results = results[1:]; old != nil && (old.Job != doc.Job || !sameJSON(old.Input, doc.Input)) {
 			conflicts = append(conflicts, fmt.Errorf("run %q: %w", doc.ID, ErrIDConflict))
 			continue
 		}
@@ -112,25 +138,34 @@ func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([
 func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []StartOption) (*store.Run, error) {
 	var c startConfig
 	apply(&c, opts)
-	if c.id == nil {
-		// Ids that rise keep the index's writes on few pages.
-		c.id = new(uuid.Must(uuid.NewV7()).String())
-	} else if err := failure.CheckName("run id", *c.id, maxID); err != nil {
-		return nil, err
-	} else if schedule.IsTickID(*c.id) {
-		return nil, store.Invalid("run id %q has the form NAME@TIME, which is kept for scheduled runs", *c.id)
+	id, err := c.runID()
+	if err == nil {
+		err = checkTime("start time", c.at)
 	}
-	if err := checkTime("start time", c.at); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	run := j.newRun(ctx, *c.id, input)
+	run := j.newRun(ctx, id, input)
 	if c.delay > 0 {
 		run.Due = store.Ceil(j.r.backend.Clock.Latest().Add(c.delay))
 	}
 	if c.at.After(run.Due) {
 		run.Due = store.Ceil(c.at)
 	}
-	return run, c.order.apply(run)
+	if run.Labels, err = encodeLabels("WithLabels", c.labels); err != nil {
+		return nil, err
+	}
+	return run, errors.Join(c.order.apply(run), c.merge(run, j.r.backend.Clock))
+}
+
+func (c *startConfig) runID() (string, error) {
+	switch {
+	case c.id == nil:
+		return uuid.Must(uuid.NewV7()).String(), nil // Ids that rise keep the index's writes on few pages.
+	case len(*c.id) <= maxID && schedule.IsTickID(*c.id):
+		return "", store.Invalid("run id %q has the form NAME@TIME, which is kept for scheduled runs", *c.id)
+	}
+	return *c.id, failure.CheckName("run id", *c.id, maxID)
 }
 
 // newRun makes a run that is due now, on any node, in the trace of ctx.

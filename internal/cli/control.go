@@ -206,27 +206,37 @@ func cancel(ctx context.Context, r *runner.Runner, name string) (string, error) 
 }
 
 func (a *app) cancelCommand() *cobra.Command {
-	return a.onRun(&cobra.Command{
+	cmd := a.onRun(&cobra.Command{
 		Use:   "cancel RUN|JOB",
-		Short: "Stop a run",
+		Short: "Stop a run, or all that a filter selects",
 		Long: `Stop a run, or a job's unfinished run, without waiting for it. A command gets
-SIGTERM, then SIGKILL, and is not retried.`,
+SIGTERM, then SIGKILL, and is not retried. With flags that select runs in place of
+the argument, stop all of those that are unfinished.`,
 		Example: `  scheduler cancel backup
-  scheduler cancel backup@2027-01-31T01:30:00Z`,
+  scheduler cancel backup@2027-01-31T01:30:00Z
+  scheduler cancel --job newsletter --state pending`,
 	}, cancel, func(run runner.RunInfo) string {
 		if run.State == runner.StateCancelled {
 			return "Cancelled %s."
 		}
 		return "Asked %s to stop."
 	})
+	return a.orOnMany(cmd, func(ctx context.Context, r *runner.Runner, filter runner.RunFilter) (int, error) {
+		return r.CancelMany(ctx, filter)
+	}, "Cancelled %s.")
 }
 
 func (a *app) retryCommand() *cobra.Command {
 	retry := func(ctx context.Context, r *runner.Runner, id string) (string, error) { return id, r.Retry(ctx, id) }
-	return a.onRun(&cobra.Command{
-		Use:     "retry RUN",
-		Short:   "Give a failed or cancelled run new attempts",
-		Long:    `Give a failed or cancelled run a new set of attempts. A Go job's finished steps keep their results.`,
-		Example: `  scheduler retry backup@2027-01-31T01:30:00Z`,
+	cmd := a.onRun(&cobra.Command{
+		Use:   "retry RUN",
+		Short: "Give a failed or cancelled run new attempts, or all that a filter selects",
+		Long: `Give a failed or cancelled run a new set of attempts. A Go job's finished steps keep their results.
+With flags that select runs in place of RUN, retry all of those that can be.`,
+		Example: `  scheduler retry backup@2027-01-31T01:30:00Z
+  scheduler retry --state failed --code timeout --ended-since 2h`,
 	}, retry, func(runner.RunInfo) string { return "Retrying %s." })
+	return a.orOnMany(cmd, func(ctx context.Context, r *runner.Runner, filter runner.RunFilter) (int, error) {
+		return r.RetryMany(ctx, filter)
+	}, "Retrying %s.")
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,46 +14,37 @@ import (
 )
 
 func (a *app) runsCommand() *cobra.Command {
-	var filter runner.RunFilter
-	var states []string
-	var since, until string
-	known := []string{"pending", "running", "waiting", "succeeded", "failed", "cancelled"}
+	var f *filterFlags
+	var limit int
+	var counting bool
 	cmd := a.onNamespace(&cobra.Command{
 		Use:   "runs [JOB]",
-		Short: "List runs, newest first",
+		Short: "List runs, newest first, or count them",
 		Example: `  scheduler runs backup
-  scheduler runs --state failed --since 24h`,
+  scheduler runs --state failed --since 24h
+  scheduler runs --label tenant=acme --count`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completing(jobNames),
-		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			filter.Job = strings.Join(args, "")
-			for _, state := range states {
-				if !slices.Contains(known, state) {
-					return usagef("--state is %.60q; use one of %s", state, strings.Join(known, ", "))
-				}
-				filter.States = append(filter.States, runner.State(state))
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if limit < 1 || limit > 1000 {
+				return usagef("--limit is %d, and must be from 1 to 1000; get more with --cursor", limit)
 			}
-			if filter.Limit < 1 || filter.Limit > 1000 {
-				return usagef("--limit is %d, and must be from 1 to 1000; get more with --cursor", filter.Limit)
-			}
-			if since != "" {
-				filter.Since, err = parseTime("--since", since, time.UTC)
-			}
-			if until != "" && err == nil {
-				filter.Until, err = parseTime("--until", until, time.UTC)
-			}
-			return err
+			f.Job = strings.Join(args, "")
+			return f.parse()
 		},
-	}, func(ctx context.Context, r *runner.Runner, _ []string) error { return a.runs(ctx, r, filter) })
-	f := cmd.Flags()
-	f.StringVar(&filter.Schedule, "schedule", "", "only the runs of the schedule with this `name`")
-	f.StringSliceVar(&states, "state", nil, "only runs in these `states`: "+strings.Join(known, ", "))
-	f.StringVar(&since, "since", "", "only runs created at or after this `time`, such as 2027-01-31 or 24h")
-	f.StringVar(&until, "until", "", "only runs created before this `time`")
-	f.IntVarP(&filter.Limit, "limit", "n", 20, "how many runs to list, up to 1000")
-	f.StringVar(&filter.Cursor, "cursor", "", "go on from an earlier page's `cursor`")
-	completeWith(cmd, "state", known...)
-	_ = cmd.RegisterFlagCompletionFunc("schedule", a.completing(scheduleNames))
+	}, func(ctx context.Context, r *runner.Runner, _ []string) error {
+		if counting {
+			return a.countRuns(ctx, r, f.RunFilter)
+		}
+		f.Limit = limit
+		return a.runs(ctx, r, f.RunFilter)
+	})
+	f = a.filterFlags(cmd, false)
+	cmd.Flags().IntVarP(&limit, "limit", "n", 20, "how many runs to list, up to 1000")
+	cmd.Flags().StringVar(&f.Cursor, "cursor", "", "go on from an earlier page's `cursor`")
+	cmd.Flags().BoolVar(&counting, "count", false, "count the runs by job and state, instead of listing them")
+	cmd.MarkFlagsMutuallyExclusive("count", "limit")
+	cmd.MarkFlagsMutuallyExclusive("count", "cursor")
 	return cmd
 }
 

@@ -58,7 +58,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "until": until, "capture": capture, "stored": stored, "service": service, "deadlock": deadlock,
+			"exits": exits, "until": until, "capture": capture, "stored": stored, "service": service, "deadlock": deadlock, "mails": mails,
 		},
 	})
 }
@@ -138,6 +138,18 @@ func service(ts *testscript.TestScript, _ bool, _ []string) {
 	ts.Check(err)
 	if _, err := run.Result(ctx); runner.Code(err) != "declined" {
 		ts.Fatalf("order-1: %v", err)
+	}
+}
+
+// mails stores three labelled runs of a job that no node has.
+func mails(ts *testscript.TestScript, _ bool, _ []string) {
+	s := ts.Value(scene{}).(scene)
+	r, err := runner.New(s.t.Context(), s.db)
+	ts.Check(err)
+	for id, tenant := range map[string]string{"a-1": "a,b", "a-2": "a,b", "b-1": "c"} {
+		labels := runner.WithLabels(map[string]string{"tenant": tenant, "kind": "news"})
+		_, err := runner.Remote[int, int](r, "mail").Start(s.t.Context(), 0, runner.WithID(id), labels)
+		ts.Check(err)
 	}
 }
 

@@ -33,6 +33,7 @@ type collector struct {
 	up, leading, leaders, nodes, schedules, partial *prometheus.Desc
 	failing, lastFailure, overdue, running, skipped *prometheus.Desc
 	dormant, scheduled, dropped, reloadFailed       *prometheus.Desc
+	backlog, backlogAge                             *prometheus.Desc
 	all                                             []*prometheus.Desc
 
 	mu      sync.Mutex
@@ -59,6 +60,8 @@ func newCollector(log *slog.Logger) *collector {
 	c.lastFailure = desc("tenure_job_last_failure_timestamp_seconds", "When a run of the job last failed for good.", namespace, job)
 	c.overdue = desc("tenure_job_overdue_seconds", "The longest that a tick or a run of the job has been due without being taken up.", namespace, job)
 	c.dormant = desc("tenure_job_dormant", "1 if a schedule of the job is dormant because the leader lacks the job, which a follower has.", namespace, job)
+	c.backlog = desc("tenure_job_backlog_runs", "Runs of the job that are due, and that no node has taken up.", namespace, job)
+	c.backlogAge = desc("tenure_job_backlog_age_seconds", "How long the first run of the job's backlog has been due.", namespace, job)
 	c.running = desc("tenure_job_running_seconds", "The age of the job's oldest running attempt.", namespace, job)
 	c.skipped = desc("tenure_job_skipped_ticks", "Ticks that the job's schedules have skipped because a run was unfinished.", namespace, job)
 	c.dropped = desc("tenure_job_dropped_ticks", "Ticks that the job's schedules have missed, and not caught up.", namespace, job)
@@ -110,6 +113,10 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		gauge(c.skipped, float64(job.skipped), name)
 		gauge(c.dropped, float64(job.dropped), name)
 		gauge(c.scheduled, oneIf(job.scheduled), name)
+		if job.backlog.Runs > 0 {
+			gauge(c.backlog, float64(job.backlog.Runs), name)
+			gauge(c.backlogAge, job.backlog.Age.Seconds(), name)
+		}
 		if !job.lastFailure.IsZero() {
 			gauge(c.lastFailure, float64(job.lastFailure.UnixMilli())/1000, name)
 		}

@@ -48,6 +48,7 @@ type job struct {
 	overdue, running time.Duration
 	skipped, dropped int64
 	scheduled        bool
+	backlog          runner.Backlog
 }
 
 func takeSurvey(ctx context.Context, r *runner.Runner) (*survey, error) {
@@ -57,7 +58,7 @@ func takeSurvey(ctx context.Context, r *runner.Runner) (*survey, error) {
 	if err := s.readNodes(ctx, r); err != nil {
 		return nil, err
 	}
-	for _, read := range []func(context.Context, *runner.Runner) error{s.readSchedules, s.readFailures, s.readUnfinished} {
+	for _, read := range []func(context.Context, *runner.Runner) error{s.readSchedules, s.readFailures, s.readUnfinished, s.readBacklogs} {
 		if err := read(ctx, r); err != nil {
 			return nil, err
 		}
@@ -177,6 +178,15 @@ func (j *job) failedAt(t time.Time) {
 	if t.After(j.lastFailure) {
 		j.lastFailure = t
 	}
+}
+
+func (s *survey) readBacklogs(ctx context.Context, r *runner.Runner) error {
+	backlogs, err := r.Backlogs(ctx)
+	for _, backlog := range backlogs {
+		j := s.job(backlog.Job)
+		j.backlog, j.overdue = backlog, max(j.overdue, backlog.Age)
+	}
+	return err
 }
 
 func (s *survey) readUnfinished(ctx context.Context, r *runner.Runner) error {

@@ -28,6 +28,9 @@ type Runs struct {
 	Retention time.Duration
 	// OnEnd, if not nil, is called for each run that this process ends.
 	OnEnd func(context.Context, *store.Run)
+	// Exclusive, if not nil, reports whether a schedule forbids overlap now. A run of its that is
+	// retried then takes the slot, even if it began without.
+	Exclusive func(ctx context.Context, schedule string) (bool, error)
 }
 
 // Event returns an event that happens now.
@@ -109,18 +112,23 @@ func (r *Runs) Cancel(ctx context.Context, id string) error {
 		if err != nil || run.State == store.Cancelled {
 			return err
 		}
-		done, err := r.apply(ctx, run, r.Event(lifecycle.Cancelled))
-		switch {
-		case errors.Is(err, lifecycle.ErrMustAsk):
-			done, err = r.post(ctx, id, store.Message{Cancel: true})
-		case done:
-			r.Announce(ctx, run)
-			_ = r.Report(ctx, run) // Failing that, a node does when the run's lease lapses.
-		}
-		if done || err != nil {
+		if done, err := r.cancel(ctx, run); done || err != nil {
 			return err
 		}
 	}
+}
+
+// cancel is Cancel for a run that has been read, and reports false if it has changed since.
+func (r *Runs) cancel(ctx context.Context, run *store.Run) (bool, error) {
+	done, err := r.apply(ctx, run, r.Event(lifecycle.Cancelled))
+	switch {
+	case errors.Is(err, lifecycle.ErrMustAsk):
+		return r.post(ctx, run.ID, store.Message{Cancel: true})
+	case done:
+		r.Announce(ctx, run)
+		_ = r.Report(ctx, run) // Failing that, a node does when the run's lease lapses.
+	}
+	return done, err
 }
 
 // Retry gives a failed or cancelled run a new set of attempts.
@@ -138,16 +146,35 @@ func (r *Runs) Retry(ctx context.Context, id string) error {
 
 // Reopen is Retry for a run that has been read, and reports false if it has changed since.
 func (r *Runs) Reopen(ctx context.Context, run *store.Run, parentRetries int) (bool, error) {
+	if o := run.Origin; o != nil && !o.Exclusive && r.Exclusive != nil {
+		origin := *o
+		var err error
+		if origin.Exclusive, err = r.Exclusive(ctx, o.Schedule); err != nil {
+			return false, err
+		}
+		run.Origin = &origin
+	}
 	e := r.Event(lifecycle.Retried)
 	e.ParentRetries = parentRetries
 	done, err := r.apply(ctx, run, e)
 	if errors.Is(err, lifecycle.ErrMustReport) {
 		return false, r.Report(ctx, run)
 	}
+	if errors.Is(err, store.ErrOverlap) && run.Unique != "" {
+		err = keyTakenError(run.Unique)
+	}
 	if done {
 		r.Announce(ctx, run)
 	}
 	return done, err
+}
+
+// A keyTakenError is store.ErrOverlap for a run with this unique key.
+type keyTakenError string
+
+func (keyTakenError) Unwrap() error { return store.ErrOverlap }
+func (key keyTakenError) Error() string {
+	return fmt.Sprintf("another run with the unique key %q is unfinished", string(key))
 }
 
 // Report writes an ended run's outcome into its parent, if it has one, and then retires it. The first

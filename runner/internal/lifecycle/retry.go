@@ -25,7 +25,8 @@ func (t *transition) retry() error {
 	if PhaseOf(run) == Reporting {
 		return ErrMustReport
 	}
-	t.Move.To = store.Status{Slot: run.Origin != nil && run.Origin.Exclusive, Retries: run.Retries + 1, ParentRetries: t.ParentRetries}
+	slot := run.Unique != "" || run.Origin != nil && run.Origin.Exclusive
+	t.Move.To = store.Status{Slot: slot, Retries: run.Retries + 1, ParentRetries: t.ParentRetries}
 	t.queue(store.Pending, t.Now)
 	t.Move.Reopen, t.Move.Forget = true, reopened(run)
 	return nil

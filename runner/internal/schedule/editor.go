@@ -114,6 +114,15 @@ func (e *Editor) Resume(ctx context.Context, name string) error {
 	})
 }
 
+// Exclusive reports whether the schedule exists and forbids overlap.
+func (e *Editor) Exclusive(ctx context.Context, name string) (bool, error) {
+	s, err := e.cfg.Store.GetSchedule(ctx, name)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && exclusive(s.Spec), err
+}
+
 // Trigger starts a run now, in the given trace, and returns its id.
 func (e *Editor) Trigger(ctx context.Context, name, trace string) (string, error) {
 	s, err := e.cfg.Store.GetSchedule(ctx, name)

@@ -8,7 +8,7 @@ import (
 var (
 	// ErrNotFound means that no document has the id.
 	ErrNotFound = errors.New("not found")
-	// ErrOverlap means that another run of the same schedule is unfinished.
+	// ErrOverlap means that another run has the slot.
 	ErrOverlap = errors.New("another run of the schedule is unfinished")
 	// ErrUnreadable means that a document is of a newer format, or not the runner's.
 	ErrUnreadable = errors.New("unreadable document")

@@ -55,6 +55,11 @@ type Run struct {
 	// Priority and Key decide the run's place among those that are due.
 	Priority int    `bson:"priority,omitempty"`
 	Key      string `bson:"key,omitempty"`
+	// Labels are sorted, and each is as Label gives it. Unique is the key of a run that holds its
+	// group's slot. These and Debounce are advisory.
+	Labels   []string  `bson:"labels,omitempty"`
+	Unique   string    `bson:"unique,omitempty"`
+	Debounce *Debounce `bson:"debounce,omitempty"`
 
 	Status `bson:",inline"`
 	Lease  `bson:",inline"`
@@ -134,7 +139,7 @@ type Status struct {
 	State string    `bson:"state"`
 	Queue Queue     `bson:"queue,omitempty"`
 	Due   time.Time `bson:"due,omitempty"`
-	// Slot is set on the one unfinished run of a schedule that forbids overlap.
+	// Slot is set on the one unfinished run of a unique key, or of a schedule that forbids overlap.
 	Slot bool `bson:"slot,omitempty"`
 	// Failures counts the attempts that failed, and Streak says which of them count against the policy.
 	Failures int     `bson:"failures,omitempty"`

@@ -6,6 +6,7 @@ import "context"
 type Store interface {
 	Runs
 	Queues
+	Merging
 	Listing
 	Schedules
 	Nodes

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -18,20 +19,54 @@ func (m *Store) outlines(match func(*store.Run) bool) (runs []*store.Run, _ erro
 			runs = append(runs, &c)
 		}
 	}
-	slices.SortFunc(runs, func(a, b *store.Run) int { return cmp.Or(b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(b.ID, a.ID)) })
+	slices.SortFunc(runs, store.RunQuery{}.Compare)
 	return runs, nil
 }
 
 // ListRuns implements store.Listing.
 func (m *Store) ListRuns(_ context.Context, q store.RunQuery) ([]*store.Run, error) {
-	runs, err := m.outlines(func(run *store.Run) bool {
-		return (q.Job == "" || run.Job == q.Job) &&
-			(q.Schedule == "" || run.Origin != nil && run.Origin.Schedule == q.Schedule) &&
-			(len(q.States) == 0 || slices.Contains(q.States, run.State)) &&
-			!run.CreatedAt.Before(q.Since) && (q.Until.IsZero() || run.CreatedAt.Before(q.Until)) &&
-			(q.AfterID == "" || cmp.Or(run.CreatedAt.Compare(q.AfterTime), cmp.Compare(run.ID, q.AfterID)) < 0)
-	})
+	last := &store.Run{ID: q.AfterID, CreatedAt: q.AfterTime}
+	runs, err := m.outlines(func(run *store.Run) bool { return q.Matches(run) && (q.AfterID == "" || q.Compare(last, run) < 0) })
+	slices.SortFunc(runs, q.Compare)
 	return runs[:min(len(runs), q.Limit)], err
+}
+
+// LastRuns implements store.Listing.
+func (m *Store) LastRuns(ctx context.Context, schedules []string, n int) ([]*store.Run, error) {
+	var all []*store.Run
+	found, err := m.Schedules(ctx, schedules)
+	for i := 0; i < len(found) && err == nil; i++ {
+		var runs []*store.Run
+		runs, err = m.ListRuns(ctx, store.RunQuery{Schedule: found[i].Name, Limit: n})
+		all = append(all, runs...)
+	}
+	return all, err
+}
+
+// CountRuns implements store.Listing.
+func (m *Store) CountRuns(_ context.Context, q store.RunQuery) (counts []store.RunCount, _ error) {
+	runs, err := m.outlines(q.Matches)
+	slices.SortFunc(runs, func(a, b *store.Run) int { return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.State, b.State)) })
+	for i, run := range runs {
+		if i == 0 || run.Job != runs[i-1].Job || run.State != runs[i-1].State {
+			counts = append(counts, store.RunCount{Job: run.Job, State: run.State})
+		}
+		counts[len(counts)-1].Runs++
+	}
+	return counts, err
+}
+
+// Backlogs implements store.Listing.
+func (m *Store) Backlogs(_ context.Context, by time.Time) (backlogs []store.Backlog, _ error) {
+	runs, err := m.outlines(func(run *store.Run) bool { return run.Queue == run.ReadyQueue() && !run.Due.After(by) })
+	slices.SortFunc(runs, func(a, b *store.Run) int { return cmp.Or(cmp.Compare(a.Job, b.Job), a.Due.Compare(b.Due)) })
+	for i, run := range runs {
+		if i == 0 || run.Job != runs[i-1].Job {
+			backlogs = append(backlogs, store.Backlog{Job: run.Job, Since: run.Due})
+		}
+		backlogs[len(backlogs)-1].Runs++
+	}
+	return backlogs, err
 }
 
 // Outlines implements store.ScheduledRuns.

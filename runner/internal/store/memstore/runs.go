@@ -22,11 +22,16 @@ func (m *Store) Insert(_ context.Context, runs []*store.Run) ([]store.Inserted, 
 		case run.Slot && m.slotTaken(run):
 			results[i].Blocked = true
 		default:
-			m.runs[run.ID], m.created[run.ID] = clone(run), len(m.created)
-			m.requeue(run)
+			m.add(run)
 		}
 	}
 	return results, nil
+}
+
+// add stores a new run. The caller holds mu.
+func (m *Store) add(run *store.Run) {
+	m.runs[run.ID], m.created[run.ID] = clone(run), len(m.created)
+	m.requeue(run)
 }
 
 // slotTaken reports whether another run has the slot that run wants. The caller holds mu.

@@ -80,10 +80,14 @@ func decodeReadable[T any](raws []bson.Raw, what string) ([]*T, error) {
 
 func in[T any](values []T) bson.M { return bson.M{"$in": append([]T{}, values...)} }
 
-// aggregate decodes everything that a pipeline gives.
+// aggregate decodes everything that a pipeline gives. With the hint "" the server chooses the index.
 func aggregate[T any](ctx context.Context, coll *mongo.Collection, hint string, pipeline ...bson.M) ([]T, error) {
 	ctx = detach(ctx)
-	cursor, err := coll.Aggregate(ctx, pipeline, options.Aggregate().SetHint(hint).SetBatchSize(batchSize))
+	opts := options.Aggregate().SetBatchSize(batchSize)
+	if hint != "" {
+		opts.SetHint(hint)
+	}
+	cursor, err := coll.Aggregate(ctx, pipeline, opts)
 	if err != nil {
 		return nil, err
 	}

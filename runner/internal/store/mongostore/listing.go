@@ -1,11 +1,12 @@
 package mongostore
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tenure/tenure/runner/internal/store"
@@ -18,84 +19,106 @@ func outlineFields() bson.M {
 
 func outline() *options.FindOptionsBuilder { return options.Find().SetProjection(outlineFields()) }
 
-func newestFirst() bson.D { return bson.D{{Key: "createdAt", Value: -1}, {Key: "_id", Value: -1}} }
-
-// ListRuns returns runs in outline.
+// ListRuns implements store.Listing.
 func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, error) {
-	filter, created := bson.M{}, bson.M{}
-	if q.Job != "" {
-		filter["job"] = q.Job
+	var raws []bson.Raw
+	parts := partsOf(q)
+	for _, part := range parts {
+		page, err := m.page(ctx, part)
+		if err != nil {
+			return nil, err
+		}
+		raws = append(raws, page...)
 	}
-	if q.Schedule != "" {
-		filter["origin.schedule"] = q.Schedule
+	if len(parts) > 1 { // A run that changed its state meanwhile can be in two.
+		compare := func(a, b bson.Raw) int { return q.Compare(placeOf(a), placeOf(b)) }
+		slices.SortFunc(raws, compare)
+		raws = slices.CompactFunc(raws, func(a, b bson.Raw) bool { return compare(a, b) == 0 })
 	}
-	if len(q.States) > 0 {
-		filter["state"] = in(q.States)
-		if !slices.ContainsFunc(q.States, func(s string) bool { return s == store.Succeeded || s == store.Failed || s == store.Cancelled }) {
-			// This says the same again, in terms of the index that holds only unfinished runs.
-			var queues []store.Queue
-			if slices.Contains(q.States, store.Running) {
-				queues = append(queues, store.Held)
-			}
-			if slices.Contains(q.States, store.Pending) || slices.Contains(q.States, store.Waiting) {
-				queues = append(queues, store.AnyNode, store.Leader)
-			}
-			filter["queue"] = in(queues)
+	return decodeReadable[store.Run](raws[:min(len(raws), q.Limit)], "run")
+}
+
+// placeOf gives as much of a run, readable or not, as its order depends on.
+func placeOf(raw bson.Raw) *store.Run {
+	var run store.Run
+	run.ID, _ = raw.Lookup("_id").StringValueOK()
+	run.CreatedAt, _ = raw.Lookup("createdAt").TimeOK()
+	return &run
+}
+
+func (m *Store) page(ctx context.Context, q store.RunQuery) ([]bson.Raw, error) {
+	if m.byQueue(q) && !only(q, store.Running) {
+		// A backlog is costly to sort, but usually fills the page from the very next runs.
+		if raws, err := m.amongNext(ctx, q, 2*q.Limit); err != nil || len(raws) == q.Limit {
+			return raws, err
 		}
 	}
-	if !q.Since.IsZero() {
-		created["$gte"] = q.Since
+	opts := outline().SetSort(orderOf(q)).SetLimit(int64(q.Limit))
+	if hint := m.hintFor(q); hint != "" {
+		opts.SetHint(hint)
 	}
-	if !q.Until.IsZero() {
-		created["$lt"] = q.Until
+	return findAll[bson.Raw](ctx, m.runs, filterOf(q), opts)
+}
+
+// amongNext returns the beginning of the query's page, as far as the next n runs of its job have it.
+func (m *Store) amongNext(ctx context.Context, q store.RunQuery, n int) ([]bson.Raw, error) {
+	index := "by_time"
+	if q.Job != "" {
+		index = "by_job"
 	}
-	if q.AfterID != "" {
-		created["$lte"] = q.AfterTime
-		filter["$nor"] = bson.A{bson.M{"createdAt": q.AfterTime, "_id": bson.M{"$gte": q.AfterID}}}
-	}
-	if len(created) > 0 {
-		filter["createdAt"] = created
-	}
-	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(newestFirst()).SetLimit(int64(q.Limit)), "run")
+	return aggregate[bson.Raw](ctx, m.runs, m.index(index),
+		bson.M{"$match": position(q)}, bson.M{"$sort": orderOf(q)}, bson.M{"$limit": n}, bson.M{"$project": outlineFields()},
+		bson.M{"$match": filterOf(q)}, bson.M{"$limit": q.Limit})
 }
 
 // LastRuns implements store.Listing in one query, which reads only the runs that it returns.
 func (m *Store) LastRuns(ctx context.Context, schedules []string, n int) ([]*store.Run, error) {
-	return aggregateRuns(ctx, m.schedules, bson.A{
+	raws, err := aggregate[bson.Raw](ctx, m.schedules, idIndex,
 		bson.M{"$match": bson.M{"_id": in(schedules)}},
 		bson.M{"$project": bson.M{"_id": 1}},
 		bson.M{"$lookup": bson.M{
 			"from": m.runs.Name(), "localField": "_id", "foreignField": "origin.schedule", "as": "run",
-			"pipeline": bson.A{bson.M{"$sort": newestFirst()}, bson.M{"$limit": n}, bson.M{"$project": outlineFields()}},
+			"pipeline": bson.A{bson.M{"$sort": orderOf(store.RunQuery{})}, bson.M{"$limit": n}, bson.M{"$project": outlineFields()}},
 		}},
 		bson.M{"$unwind": "$run"},
-		bson.M{"$replaceWith": "$run"},
-	})
-}
-
-// aggregateRuns returns the runs that a pipeline gives, and fails if one is unreadable.
-func aggregateRuns(ctx context.Context, coll *mongo.Collection, pipeline bson.A) ([]*store.Run, error) {
-	ctx = detach(ctx)
-	cursor, err := coll.Aggregate(ctx, pipeline, options.Aggregate().SetBatchSize(10_000))
+		bson.M{"$replaceWith": "$run"})
 	if err != nil {
 		return nil, err
 	}
-	var raws []bson.Raw
-	err = cursor.All(ctx, &raws)
-	runs := make([]*store.Run, len(raws))
-	for i := 0; i < len(raws) && err == nil; i++ {
-		id, _ := raws[i].Lookup("_id").StringValueOK()
-		runs[i], err = decode[store.Run](raws[i], "run", id)
-	}
-	return runs, err
+	return decodeReadable[store.Run](raws, "run")
 }
 
-// Outlines returns those of the runs that exist, in outline.
+// CountRuns implements store.Listing.
+func (m *Store) CountRuns(ctx context.Context, q store.RunQuery) ([]store.RunCount, error) {
+	var counts []store.RunCount
+	for _, part := range partsOf(q) {
+		more, err := aggregate[store.RunCount](ctx, m.runs, m.hintFor(part),
+			bson.M{"$match": filterOf(part)},
+			bson.M{"$group": bson.M{"_id": bson.M{"job": "$job", "state": "$state"}, "runs": bson.M{"$sum": 1}}},
+			bson.M{"$project": bson.M{"_id": 0, "job": "$_id.job", "state": "$_id.state", "runs": 1}})
+		if err != nil {
+			return nil, err
+		}
+		counts = append(counts, more...)
+	}
+	slices.SortFunc(counts, func(a, b store.RunCount) int { return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.State, b.State)) })
+	return counts, nil
+}
+
+// Backlogs implements store.Listing. It reads one key of an index for each due run, and no document.
+func (m *Store) Backlogs(ctx context.Context, by time.Time) ([]store.Backlog, error) {
+	return aggregate[store.Backlog](ctx, m.runs, m.index("due"),
+		bson.M{"$match": bson.M{"queue": in(readyQueues()), "job": bson.M{"$gte": ""}, "due": bson.M{"$lte": by}}},
+		bson.M{"$group": bson.M{"_id": "$job", "runs": bson.M{"$sum": 1}, "since": bson.M{"$min": "$due"}}},
+		bson.M{"$sort": ascending("_id")})
+}
+
+// Outlines implements store.ScheduledRuns.
 func (m *Store) Outlines(ctx context.Context, ids []string) ([]*store.Run, error) {
 	return findReadable[store.Run](ctx, m.runs, bson.M{"_id": in(ids)}, outline(), "run")
 }
 
-// SlotHolders returns the unfinished run of each of the schedules that has one, in outline.
+// SlotHolders implements store.ScheduledRuns.
 func (m *Store) SlotHolders(ctx context.Context, schedules []string) ([]*store.Run, error) {
 	return findReadable[store.Run](ctx, m.runs, bson.M{"group": in(schedules), "slot": true}, outline(), "run")
 }

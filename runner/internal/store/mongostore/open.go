@@ -18,7 +18,8 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// Store is the collections of one namespace. Only InsertInTransaction joins a caller's session.
+// Store is the collections of one namespace. Only InsertInTransaction and store.Merging join
+// a caller's session.
 type Store struct {
 	Clock *ServerClock
 	// Locks is where the namespace's election and its jobs' semaphores live.
