@@ -11,23 +11,35 @@ import (
 // A ChildRun is a run that another run has started.
 type ChildRun[Out any] struct{ id, name, parent string }
 
+type childConfig struct{ detached bool }
+
+// A ChildOption configures [StartChild]. None applies to [Compensate].
+type ChildOption func(*childConfig)
+
+// Detached lets a child go on when its parent fails or is cancelled. The parent can still wait for it.
+func Detached() ChildOption { return func(c *childConfig) { c.detached = true } }
+
 // StartChild is a step that starts a run of job, once, and does not wait for it. The child's id is
-// the parent's, a slash and name. It executes on any node that has the job, by that job's policies.
+// the parent's, a slash and name; after [Continue] the
+// parent's has a tilde and its generation added. It executes on any node that has the job, by that job's policies.
 // The job must be of the parent's namespace.
 //
 // If the parent fails or is cancelled, its unfinished children are cancelled, and have ended before
 // its compensations begin. If it succeeds they go on.
-func StartChild[In, Out any](ctx context.Context, name string, job *Job[In, Out], in In, _ ...ChildOption) (*ChildRun[Out], error) {
+func StartChild[In, Out any](ctx context.Context, name string, job *Job[In, Out], in In, opts ...ChildOption) (*ChildRun[Out], error) {
 	c, err := replay.Enter(ctx, name, store.KindChild)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Leave()
 	if !c.Memo.Ended() {
-		input, err := encodeChild(c, job, in)
+		input, err := encodeChild(ctx, c, job, in)
 		if err != nil {
 			return nil, err
 		}
+		var config childConfig
+		apply(&config, opts)
+		c.Memo.Detached = config.detached
 		if err := c.StartChild(ctx, *job.newRun(ctx, "", input)); err != nil {
 			return nil, err
 		}
@@ -36,10 +48,16 @@ func StartChild[In, Out any](ctx context.Context, name string, job *Job[In, Out]
 }
 
 // encodeChild gives the input for a run that the call is to start. Its error has failed the call.
-func encodeChild[In, Out any](c *replay.Call, job *Job[In, Out], in In) (string, error) {
+func encodeChild[In, Out any](ctx context.Context, c *replay.Call, job *Job[In, Out], in In) (string, error) {
 	input, err := encodeCall(job, in)
 	if home := c.Pass().Env().Home; err == nil && job.r.env.Home != home {
 		err = failure.Invalid("job %q is of the namespace %s, and this run of %s; start it in a step, with Start and WithID", job.name, job.r.env.Home, home)
+	}
+	if err == nil {
+		err = checkCarried(ctx)
+	}
+	if err == nil {
+		input, err = packJSON(c.Pass().Env().Codec, "the input", input, maxValue)
 	}
 	if err != nil {
 		return "", c.Fail(err)
@@ -64,8 +82,8 @@ func (c *ChildRun[Out]) ID() string { return c.id }
 // ended it parks the parent, as [Sleep] does. Only the parent may call it.
 func (c *ChildRun[Out]) Result(ctx context.Context) (Out, error) {
 	var none Out
-	if p, err := replay.From(ctx); err == nil && p.Lease().Hold.ID != c.parent {
-		return none, failure.Invalid("run %q is not a child of run %q", c.id, p.Lease().Hold.ID)
+	if p, err := replay.From(ctx); err == nil && c.checkParent(p) != nil {
+		return none, c.checkParent(p)
 	}
 	call, err := replay.AwaitChild(ctx, c.name)
 	if err != nil {
@@ -73,4 +91,20 @@ func (c *ChildRun[Out]) Result(ctx context.Context) (Out, error) {
 	}
 	defer call.Leave()
 	return resultOf[Out](call, "child")
+}
+
+// Cancel is a step that does to the child what [Runner.Cancel] does, unless it has ended. It does not
+// wait: [ChildRun.Result] does, and says how the child ended. Only the parent may call it, and once.
+func (c *ChildRun[Out]) Cancel(ctx context.Context) error {
+	if p, err := replay.From(ctx); err == nil && c.checkParent(p) != nil {
+		return c.checkParent(p)
+	}
+	return replay.CancelChild(ctx, c.name)
+}
+
+func (c *ChildRun[Out]) checkParent(p *replay.Pass) error {
+	if id := p.Lease().Hold.ID; id != c.parent {
+		return failure.Invalid("run %q is not a child of run %q", c.id, id)
+	}
+	return nil
 }

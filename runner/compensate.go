@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 
+	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -20,7 +21,7 @@ import (
 // Only what was stored is undone: a run that is cancelled before its first attempt undoes nothing.
 // A compensation's run can be cancelled and retried like any other, and counts as failed if it is
 // cancelled.
-func Compensate[In, Out any](ctx context.Context, name string, job *Job[In, Out], in In, _ ...ChildOption) error {
+func Compensate[In, Out any](ctx context.Context, name string, job *Job[In, Out], in In, opts ...ChildOption) error {
 	c, err := replay.Enter(ctx, name, store.KindCompensation)
 	if err != nil {
 		return err
@@ -29,7 +30,11 @@ func Compensate[In, Out any](ctx context.Context, name string, job *Job[In, Out]
 	if c.Memo.Ended() {
 		return nil
 	}
-	if c.Memo.Input, err = encodeChild(c, job, in); err != nil {
+	var config childConfig
+	if apply(&config, opts); config.detached {
+		return c.Fail(failure.Invalid("a compensation cannot be detached"))
+	}
+	if c.Memo.Input, err = encodeChild(ctx, c, job, in); err != nil {
 		return err
 	}
 	c.Memo.Job = job.name

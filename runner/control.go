@@ -3,6 +3,8 @@ package runner
 import (
 	"context"
 	"fmt"
+
+	"github.com/tenure/tenure/runner/internal/failure"
 )
 
 // Cancel asks a run to stop, and does not wait for it. The context of a running attempt ends, no
@@ -22,16 +24,31 @@ func (r *Runner) Cancel(ctx context.Context, id string, _ ...CancelOption) error
 	return nil
 }
 
+type retryConfig struct{ from *string }
+
+// A RetryOption configures [Runner.Retry].
+type RetryOption func(*retryConfig)
+
+// FromStep also forgets the step of that name and all that began after it, so that they execute again.
+// Sleeps begin anew, and waits need new signals. A child that has succeeded is not run again.
+func FromStep(name string) RetryOption { return func(c *retryConfig) { c.from = &name } }
+
 // Retry gives a failed or cancelled run a new set of attempts. Finished steps keep their results.
 // Every step, wait and child that failed is tried again, but not one whose failure the job had handled
 // by going on to other steps. It returns [ErrInvalid] for a run in any other state, and for one whose
 // compensations have begun, since its steps are undone.
 //
 // Each [StepKey] stays the same, so a service that remembers a refusal by its key refuses again.
-func (r *Runner) Retry(ctx context.Context, id string, _ ...RetryOption) error {
+func (r *Runner) Retry(ctx context.Context, id string, opts ...RetryOption) error {
+	var c retryConfig
+	var step string
+	apply(&c, opts)
 	err := r.backend.Clock.Refresh(ctx)
+	if err == nil && c.from != nil {
+		step, err = *c.from, failure.CheckName("step name", *c.from, maxName)
+	}
 	if err == nil {
-		err = r.env.Runs.Retry(ctx, id)
+		err = r.env.Runs.RetryFrom(ctx, id, step)
 	}
 	if err != nil {
 		return fmt.Errorf("retry run %.300q: %w", id, err)

@@ -22,6 +22,11 @@ type Attempt struct {
 	// Token is set in a scheduled run. It is a fence token, higher than that of every attempt of the
 	// schedule that ended or was lost before this one began.
 	Token int64
+	// Generation counts the times that the run has continued.
+	Generation int
+	// Step and StepAttempt are set inside a step: its name, and 1 plus its tries that have failed.
+	Step        string
+	StepAttempt int
 
 	lease *lease.Lease
 }
@@ -33,7 +38,10 @@ func Current(ctx context.Context) (Attempt, bool) {
 		return Attempt{}, false
 	}
 	current := Attempt{Token: p.Lease().Token, lease: p.Lease()}
+	try, _ := replay.Inside(ctx)
+	current.Step, current.StepAttempt = try.Step, try.Number
 	p.View(func(run *store.Run) {
+		current.Generation = run.Generation
 		current.RunID, current.Job, current.Node, current.Number = run.ID, run.Job, run.Node, run.AttemptNumber()
 		if run.Origin != nil {
 			current.Schedule, current.Tick = run.Origin.Schedule, run.Origin.Tick
@@ -60,7 +68,7 @@ func Heartbeat[T any](ctx context.Context, progress T) error {
 	if err != nil {
 		return fmt.Errorf("heartbeat: %w", err)
 	}
-	value, err := encode("the progress", progress, maxProgress)
+	value, err := pack(p.Env().Codec, "the progress", progress, maxProgress)
 	if err != nil {
 		return fmt.Errorf("heartbeat: %w", err)
 	}
@@ -83,5 +91,5 @@ func LastProgress[T any](ctx context.Context) (T, error) {
 	if progress == nil {
 		return none, nil
 	}
-	return decode[T]("the stored progress", progress.Value)
+	return load[T](p, "the stored progress", progress.Value)
 }

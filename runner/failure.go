@@ -35,7 +35,7 @@ var (
 const (
 	CodeError              = "error"               // an error without a code
 	CodePanic              = "panic"               // the job or the step panicked
-	CodeTimeout            = "timeout"             // see WithAttemptTimeout
+	CodeTimeout            = "timeout"             // see WithAttemptTimeout and WithStepTimeout
 	CodeHeartbeatTimeout   = "heartbeat_timeout"   // see WithHeartbeatTimeout
 	CodeRunTimeout         = "run_timeout"         // see WithRunTimeout
 	CodeSignalTimeout      = "signal_timeout"      // see Signal.Wait
@@ -80,7 +80,7 @@ func WithCode(err error, code string) error {
 // Code returns the code that err has or would be stored with, and "" for nil and for [ErrHalted].
 // It also tells why an attempt's context ended, given [context.Cause].
 func Code(err error) string {
-	if err == nil || errors.Is(err, ErrHalted) {
+	if err == nil || halted(err) {
 		return ""
 	}
 	if c, ok := errors.AsType[coder](err); ok {
@@ -88,6 +88,8 @@ func Code(err error) string {
 	}
 	return failure.Of(err).Code
 }
+
+func halted(err error) bool { return errors.Is(err, ErrHalted) }
 
 type coder interface {
 	error

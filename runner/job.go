@@ -9,6 +9,7 @@ import (
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/lifecycle"
+	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -64,18 +65,10 @@ const maxClusterLimit = 500
 // a [*Failure], such as the final failure of a step.
 func Define[In, Out any](r *Runner, name string, fn func(ctx context.Context, in In) (Out, error), opts ...JobOption) (*Job[In, Out], error) {
 	def := &definition{Name: name, Call: func(ctx context.Context, input string) (string, error) {
-		in, err := decode[In]("the input", input)
-		if err != nil {
-			return "", err
-		}
-		out, err := fn(ctx, in)
-		if err != nil {
-			return "", classify(err)
-		}
-		return encode("the result", out, maxValue)
+		return call(ctx, r, fn, input)
 	}}
 	apply(def, opts)
-	err := checkJob(def)
+	err := errors.Join(checkJob(def), r.checkHook(def))
 	if fn == nil {
 		err = store.Invalid("its function is nil")
 	}
@@ -86,6 +79,32 @@ func Define[In, Out any](r *Runner, name string, fn func(ctx context.Context, in
 		return nil, fmt.Errorf("define job %.140q: %w", name, err)
 	}
 	return Remote[In, Out](r, name), nil
+}
+
+// call calls a job's function with a stored input, and gives its result as that is to be stored.
+func call[In, Out any](ctx context.Context, r *Runner, fn func(context.Context, In) (Out, error), input string) (string, error) {
+	p, err := replay.From(ctx)
+	if err != nil {
+		return "", err
+	}
+	in, err := load[In](p, "the input", input)
+	if err != nil {
+		return "", err
+	}
+	var job, values string
+	p.View(func(run *store.Run) { job, values = run.Job, run.Carried })
+	if ctx, err = withCarried(ctx, values); err != nil {
+		return "", err
+	}
+	var out Out
+	err = intercept(ctx, r.config.AroundJob, job, func(ctx context.Context) (err error) {
+		out, err = fn(ctx, in)
+		return err
+	})
+	if err != nil {
+		return "", classify(err)
+	}
+	return pack(r.env.Codec, "the result", out, maxValue)
 }
 
 func checkJob(d *definition) error {

@@ -105,12 +105,8 @@ func configure(opts []Option) (setup.Config, error) {
 
 // These types have no options. They let a later release add some without changing a signature.
 type (
-	// A ChildOption is reserved for [StartChild] and [Compensate].
-	ChildOption func(*reserved)
 	// A CancelOption is reserved for [Runner.Cancel].
 	CancelOption func(*reserved)
-	// A RetryOption is reserved for [Runner.Retry].
-	RetryOption func(*reserved)
 	// A TriggerOption is reserved for [Runner.Trigger] and [Runner.Backfill].
 	TriggerOption func(*reserved)
 )

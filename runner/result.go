@@ -32,7 +32,7 @@ func (run *Run[Out]) Result(ctx context.Context) (Out, error) {
 	var out Out
 	output, err := run.output(ctx)
 	if err == nil {
-		out, err = decode[Out]("the result", output)
+		out, err = unpack[Out](run.r.env.Codec, "the result", output)
 	}
 	if err != nil {
 		return out, fmt.Errorf("run %.300q: %w", run.id, err)
@@ -99,6 +99,22 @@ func (s results) await(ctx context.Context, job, id string) (*store.Run, error) 
 		case <-time.After(wait):
 		case <-ctx.Done():
 			return nil, errors.Join(context.Cause(ctx), err)
+		}
+	}
+}
+
+// poll calls done until it reports true, also through an outage of MongoDB.
+func (s results) poll(ctx context.Context, _ string, done func(context.Context) (bool, error)) error {
+	const firstPause, longestPause = 2 * time.Millisecond, 250 * time.Millisecond
+	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
+		if !wake.Pause(ctx, pause) {
+			return context.Cause(ctx)
+		}
+		try, cancel := context.WithTimeout(ctx, s.runs.TTL.Timeout())
+		ok, err := done(try)
+		cancel()
+		if ok || err != nil && ctx.Err() == nil && !driver.Transient(err) {
+			return err
 		}
 	}
 }

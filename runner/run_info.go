@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -35,6 +37,7 @@ const (
 	OutcomeCancelled   Outcome = "cancelled"
 	OutcomeParked      Outcome = "parked"
 	OutcomeSnoozed     Outcome = "snoozed"     // see Snooze
+	OutcomeContinued   Outcome = "continued"   // see Continue
 	OutcomeInterrupted Outcome = "interrupted" // by a shutdown or the end of a term, and resumed elsewhere
 	OutcomeCompensated Outcome = "compensated" // the compensations have run
 )
@@ -51,6 +54,8 @@ type RunInfo struct {
 	// Priority and Key are those of [WithPriority] and [WithKey].
 	Priority int    `json:"priority,omitempty"`
 	Key      string `json:"key,omitempty"`
+	// Generation counts the times that the run has continued.
+	Generation int `json:"generation,omitempty"`
 	// Attempt is the number of the current, next or last attempt, and Node where the last one began.
 	Attempt int    `json:"attempt"`
 	Node    string `json:"node,omitempty"`
@@ -80,8 +85,14 @@ type RunDetails struct {
 	History []AttemptInfo `json:"history"`
 	// Steps are in the order in which they began.
 	Steps []StepInfo `json:"steps"`
-	// Signals names those that the run has not taken yet.
+	// Signals and Updates name the signals and the requests that the run has not taken yet.
 	Signals []string `json:"signals,omitempty"`
+	Updates []string `json:"updates,omitempty"`
+	// Waits is what an unfinished run waits for. Each child that has not ended counts, unless detached.
+	Waits []WaitInfo `json:"waits,omitempty"`
+	// Queries has what the run has published, by name, and Locks the keys that it holds.
+	Queries map[string]json.RawMessage `json:"queries,omitempty"`
+	Locks   []string                   `json:"locks,omitempty"`
 }
 
 // AttemptInfo is an entry of a run's history. An attempt that parks or moves has several.
@@ -101,7 +112,8 @@ type AttemptInfo struct {
 type StepInfo struct {
 	Name string `json:"name"`
 	// Kind is "step", "sleep", "signal", "child", "compensation" where one was stored, or "undo"
-	// where it was run.
+	// where it was run; or "select", "map", "patch", "lock", "unlock", "cancel" of a child, "update"
+	// for the wait for a request, or "answer" for its handler.
 	Kind      string    `json:"kind"`
 	StartedAt time.Time `json:"startedAt"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
@@ -113,14 +125,18 @@ type StepInfo struct {
 	Failure *Failure `json:"failure,omitempty"`
 	// Child is the id of the run that a child or an undo started.
 	Child string `json:"child,omitempty"`
+	// Won is the case that a select chose.
+	Won string `json:"won,omitempty"`
 }
 
-// DescribeRun returns a run with its history and steps.
+// DescribeRun returns a run with its history and steps. A value that this runner cannot decode is given
+// as a JSON string of what is stored.
 func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error) {
 	run, err := r.backend.Store.Get(ctx, id)
 	if err != nil {
 		return RunDetails{}, fmt.Errorf("describe run %.300q: %w", id, err)
 	}
+	reveal(r.env.Codec, run)
 	d := RunDetails{
 		RunInfo: describeRun(run), Labels: decodeLabels(run.Labels), Input: rawJSON(run.Input), Output: rawJSON(run.Output),
 		History: []AttemptInfo{}, Steps: describeSteps(run),
@@ -134,15 +150,13 @@ func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error)
 			Outcome: Outcome(a.Outcome), Failure: fromFailure(a.Failure), Progress: rawJSON(a.Progress),
 		})
 	}
-	for _, signal := range run.Inbox {
-		d.Signals = append(d.Signals, signal.Name)
-	}
+	d.describeWorkflow(run)
 	return d, nil
 }
 
 func describeRun(run *store.Run) RunInfo {
 	info := RunInfo{
-		ID: run.ID, Job: run.Job, State: State(run.State), Attempt: run.AttemptNumber(), Node: run.Node,
+		ID: run.ID, Job: run.Job, State: State(run.State), Attempt: run.AttemptNumber(), Node: run.Node, Generation: run.Generation,
 		CreatedAt: run.CreatedAt, StartedAt: run.StartedAt, EndedAt: run.EndedAt,
 		CancelRequested: run.Cancel, Failure: fromFailure(run.Failure), Priority: run.Priority, Key: run.Key,
 	}
@@ -161,12 +175,19 @@ func describeRun(run *store.Run) RunInfo {
 	return info
 }
 
+// stepKeys is in the order in which the memos began. A map comes before its items.
+func stepKeys(run *store.Run) []string {
+	return slices.SortedFunc(maps.Keys(run.Steps), func(a, b string) int {
+		x, y := run.Steps[a], run.Steps[b]
+		return cmp.Or(x.Seq-y.Seq, len(x.Name)-len(y.Name), cmp.Compare(x.Name, y.Name))
+	})
+}
+
 func describeSteps(run *store.Run) []StepInfo {
-	keys := slices.SortedFunc(maps.Keys(run.Steps), func(a, b string) int { return cmp.Compare(run.Steps[a].Seq, run.Steps[b].Seq) })
 	steps := []StepInfo{}
-	for _, key := range keys {
+	for _, key := range stepKeys(run) {
 		memo := run.Steps[key]
-		if memo.Kind == store.KindResult || memo.Kind == store.KindAwait {
+		if !store.Named(memo.Kind) {
 			continue
 		}
 		outcome := memo
@@ -174,7 +195,7 @@ func describeSteps(run *store.Run) []StepInfo {
 			outcome = run.Steps[store.ResultKey(key)]
 		}
 		info := StepInfo{
-			Name: memo.Name, Kind: memo.Kind, StartedAt: memo.StartedAt, Attempts: memo.Attempts, Child: memo.Child,
+			Name: memo.Name, Kind: memo.Kind, StartedAt: memo.StartedAt, Attempts: memo.Attempts, Child: memo.Child, Won: memo.Won,
 			EndedAt: outcome.EndedAt, Output: rawJSON(outcome.Output), Failure: fromFailure(outcome.Failure),
 		}
 		if !memo.Ended() {
@@ -195,6 +216,9 @@ func unlessNever(t time.Time) time.Time {
 func rawJSON(text string) json.RawMessage {
 	if text == "" {
 		return nil
+	}
+	if payload.Encoded(text) {
+		return json.RawMessage(strconv.Quote(text))
 	}
 	return json.RawMessage(text)
 }

@@ -62,9 +62,10 @@ func (r *Runner) open(ctx context.Context, db *mongo.Database, opts []Option) (e
 	if err != nil {
 		return err
 	}
-	runs := &control.Runs{Bus: &wake.Bus{}, TTL: lease.TTL(c.TTL), Retention: c.Retention, OnEnd: telemetry.runEnded}
-	r.env = &attempt.Env{StopTimeout: c.StopTimeout, Env: replay.Env{Runs: runs, Namespace: c.Namespace, Log: c.Logger, ShortWait: time.Second}}
-	for _, interceptor := range slices.Concat(c.Interceptors, []attempt.Interceptor{classifier(), telemetry.interceptor(runs)}) {
+	runs := &control.Runs{Bus: &wake.Bus{}, TTL: lease.TTL(c.TTL), Retention: c.Retention, OnEnd: telemetry.runEnded, Describe: hookInput}
+	r.env = &attempt.Env{StopTimeout: c.StopTimeout, Env: replay.Env{Runs: runs, Namespace: c.Namespace, Log: c.Logger, Codec: c.Codec, ShortWait: time.Second}}
+	slices.Reverse(c.UserInterceptors)
+	for _, interceptor := range slices.Concat(c.Interceptors, c.UserInterceptors, []attempt.Interceptor{classifier(), telemetry.interceptor(runs)}) {
 		r.env.Intercept(interceptor)
 	}
 	r.registry.current.Store(node.NewCatalog())
@@ -92,7 +93,7 @@ func (r *Runner) openMongo(ctx context.Context, db *mongo.Database) (err error) 
 		return err
 	}
 	results := results{runs: runs, ends: wake.NewEnds(r.db, runs.Bus)}
-	r.backend, r.env.Home = setup.Backend{Store: r.db, Clock: r.db.Clock, Await: results.await}, db.Name()+"."+r.config.Namespace
+	r.backend, r.env.Home = setup.Backend{Store: r.db, Clock: r.db.Clock, Await: results.await, Poll: results.poll}, db.Name()+"."+r.config.Namespace
 	r.locks, err = r.openLocks(ctx)
 	return err
 }

@@ -17,7 +17,7 @@ type Signal[T any] string
 
 type signalConfig struct{ key *string }
 
-// A SignalOption configures [Signal.Send].
+// A SignalOption configures [Signal.Send], [Update.Send] and [WithSignal].
 type SignalOption func(*signalConfig)
 
 // WithSignalKey makes a send safe to repeat: a run takes only the first signal with the key.
@@ -26,7 +26,7 @@ func WithSignalKey(key string) SignalOption { return func(c *signalConfig) { c.k
 // Send stores v in the run's inbox, where it stays until the run waits for it. It returns [ErrEnded]
 // if the run has ended. An inbox holds up to 1,000 signals; those that a run never waits for end with it.
 func (sig Signal[T]) Send(ctx context.Context, r *Runner, runID string, v T, opts ...SignalOption) error {
-	value, err := encode("the value", v, maxValue)
+	value, err := pack(r.env.Codec, "the value", v, maxValue)
 	if err == nil {
 		err = r.signal(ctx, runID, string(sig), value, opts)
 	}
@@ -37,13 +37,7 @@ func (sig Signal[T]) Send(ctx context.Context, r *Runner, runID string, v T, opt
 }
 
 func (r *Runner) signal(ctx context.Context, id, name, value string, opts []SignalOption) error {
-	var c signalConfig
-	apply(&c, opts)
-	var key string
-	err := failure.CheckName("signal name", name, maxName)
-	if err == nil && c.key != nil {
-		key, err = *c.key, failure.CheckName("signal key", *c.key, maxID)
-	}
+	key, err := signalKey("signal name", name, opts)
 	if err == nil {
 		err = r.backend.Clock.Refresh(ctx)
 	}
@@ -51,6 +45,16 @@ func (r *Runner) signal(ctx context.Context, id, name, value string, opts []Sign
 		return err
 	}
 	return r.env.Runs.Signal(ctx, id, name, value, key)
+}
+
+// signalKey checks the name and the options of a message, and returns its key or "".
+func signalKey(what, name string, opts []SignalOption) (string, error) {
+	var c signalConfig
+	apply(&c, opts)
+	if err := failure.CheckName(what, name, maxName); err != nil || c.key == nil {
+		return "", err
+	}
+	return *c.key, failure.CheckName("signal key", *c.key, maxID)
 }
 
 // Wait is a step that takes the oldest such signal from the run's inbox. If there is none it parks
@@ -67,7 +71,7 @@ func (sig Signal[T]) Wait(ctx context.Context, name string, timeout time.Duratio
 	if err := failure.CheckName("signal name", string(sig), maxName); err != nil {
 		return none, c.Fail(failure.Invalid("%v", err))
 	}
-	wait := replay.Wait{Sources: []replay.Source{replay.Signal(string(sig))}}
+	wait := replay.Wait{Sources: []replay.Source{replay.Signal(string(sig))}, Awaits: store.Awaited(store.KindSignal, string(sig))}
 	if timeout != 0 {
 		wait.Timer = &timeout
 		wait.OnTimer.Failure = &store.Failure{Code: CodeSignalTimeout, Message: fmt.Sprintf("no signal %q came in time", string(sig)), Step: name}

@@ -24,6 +24,8 @@ type startConfig struct {
 	unique   *string
 	debounce *debounce
 	order    order
+	// signals put those of WithSignal into a new run.
+	signals []func(Codec, *store.Run) error
 }
 
 // A StartOption configures one run in [Job.Start] or a [Request].
@@ -68,7 +70,11 @@ func (j *Job[In, Out]) Start(ctx context.Context, in In, opts ...StartOption) (*
 // get [ErrIDConflict] are nil in the result, and the others are started. Unique runs take up to two
 // more commands, and debounced runs one for each key.
 func (j *Job[In, Out]) StartMany(ctx context.Context, requests []Request[In]) ([]*Run[Out], error) {
-	runs, err := j.startMany(ctx, requests)
+	var runs []*Run[Out]
+	err := intercept(ctx, j.r.config.AroundStart, j.name, func(ctx context.Context) (err error) {
+		runs, err = j.startMany(ctx, requests)
+		return err
+	})
 	if err != nil {
 		err = fmt.Errorf("start job %.140q: %w", j.name, err)
 	}
@@ -79,7 +85,7 @@ func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([
 	if len(requests) > maxStartMany {
 		return nil, store.Invalid("%d runs at once, and the limit is %d", len(requests), maxStartMany)
 	}
-	if err := errors.Join(failure.CheckName("job name", j.name, maxName), ctx.Err()); err != nil || len(requests) == 0 {
+	if err := errors.Join(failure.CheckName("job name", j.name, maxName), checkCarried(ctx), ctx.Err()); err != nil || len(requests) == 0 {
 		return nil, err
 	}
 	if err := j.r.backend.Clock.Refresh(ctx); err != nil {
@@ -87,7 +93,7 @@ func (j *Job[In, Out]) startMany(ctx context.Context, requests []Request[In]) ([
 	}
 	docs := make([]*store.Run, len(requests))
 	for i, request := range requests {
-		input, err := encode("the input", request.Input, maxValue)
+		input, err := pack(j.r.env.Codec, "the input", request.Input, maxValue)
 		if err == nil {
 			docs[i], err = j.requestedRun(ctx, input, request.Options)
 		}
@@ -125,9 +131,9 @@ func (j *Job[In, Out]) store(ctx context.Context, docs []*store.Run) ([]*Run[Out
 			runs[i] = j.Get(merged[doc.Group])
 			continue
 		}
-		old := results[0].Existing
-		if results = results[1:]; old != nil && (old.Job != doc.Job || !sameJSON(old.Input, doc.Input)) {
-			conflicts = append(conflicts, fmt.Errorf("run %q: %w", doc.ID, ErrIDConflict))
+		err := j.r.standIn(ctx, results[0].Existing, doc)
+		if results = results[1:]; err != nil {
+			conflicts = append(conflicts, fmt.Errorf("run %q: %w", doc.ID, err))
 			continue
 		}
 		runs[i] = &Run[Out]{r: j.r, job: j.name, id: doc.ID, local: local}
@@ -155,7 +161,7 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if run.Labels, err = encodeLabels("WithLabels", c.labels); err != nil {
 		return nil, err
 	}
-	return run, errors.Join(c.order.apply(run), c.merge(run, j.r.backend.Clock))
+	return run, errors.Join(c.order.apply(run), c.merge(run, j.r.backend.Clock), c.addSignal(j.r.env.Codec, run))
 }
 
 func (c *startConfig) runID() (string, error) {
@@ -168,10 +174,14 @@ func (c *startConfig) runID() (string, error) {
 	return *c.id, failure.CheckName("run id", *c.id, maxID)
 }
 
-// newRun makes a run that is due now, on any node, in the trace of ctx.
+// newRun makes a run that is due now, on any node, with the trace and the values of ctx.
 func (j *Job[In, Out]) newRun(ctx context.Context, id, input string) *store.Run {
 	run := store.NewRun(id, j.name, input, j.r.backend.Clock.Now())
-	run.Trace = traceOf(ctx)
+	run.Trace, run.Carried = traceOf(ctx), carriedJSON(ctx)
+	if def := j.r.registry.current.Load().Jobs[j.name]; def != nil {
+		run.OnEnd = def.OnEnd
+	}
+	run.Format = run.OldestFormat()
 	return run
 }
 

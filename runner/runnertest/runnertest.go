@@ -3,7 +3,8 @@
 // A [Kit] has a real [runner.Runner], with the step logic, retry policies and JSON codec of
 // production, on a store in memory and a clock that skips ahead. Define jobs on it and start runs as
 // usual. Nothing executes in the background: attempts are made one at a time, in the calls of
-// [Kit.Advance] and [runner.Run.Result]. Result skips as much time as the run needs.
+// [Kit.Advance], [runner.Run.Result] and [runner.Update.Send]. The last two skip as much time as the
+// run needs.
 //
 // Schedules are checked but do not fire, and the calls that list or control them return an error.
 // A run fails if it races waits in goroutines and more than one of them completes, because a later
@@ -37,6 +38,7 @@ type Kit struct {
 type config struct {
 	start  time.Time
 	replay bool
+	runner []runner.Option
 }
 
 // An Option configures a [Kit].
@@ -50,6 +52,12 @@ func ReplayAfterEveryStep() Option { return func(c *config) { c.replay = true } 
 // WithStartTime sets the kit's clock. The default is the start of the year 2030 in UTC.
 func WithStartTime(t time.Time) Option {
 	return func(c *config) { c.start = t.Truncate(time.Millisecond).UTC() }
+}
+
+// WithRunnerOptions gives the kit's runner options such as [runner.WithInterceptor], [runner.WithCodec]
+// and [runner.WithLogger]. The kit keeps its own node name and TTL. New panics if they are invalid.
+func WithRunnerOptions(opts ...runner.Option) Option {
+	return func(c *config) { c.runner = append(c.runner, opts...) }
 }
 
 // New returns an empty kit. It needs no closing.
@@ -68,13 +76,13 @@ func New(opts ...Option) *Kit {
 			// Time passes only between attempts, so every wait parks.
 			env.ShortWait, env.Home = 0, "kit-"+uuid.NewString()[:8]
 			k.driver = driver{store: memstore.New(&k.clock), clock: &k.clock, env: env, catalog: catalog}
-			return setup.Backend{Store: k.driver.store, Clock: &k.clock, Await: k.driver.await}
+			return setup.Backend{Store: k.driver.store, Clock: &k.clock, Await: k.driver.await, Poll: k.driver.poll}
 		}
 	}
 	// Nobody renews leases here, so they must outlast a test, and a pause in a debugger.
-	r, err := runner.New(context.Background(), nil, inMemory, runner.WithNode(nodeName), runner.WithTTL(time.Hour))
+	r, err := runner.New(context.Background(), nil, append(cfg.runner, inMemory, runner.WithNode(nodeName), runner.WithTTL(time.Hour))...)
 	if err != nil {
-		panic(err) // These options are valid, and there is no database to fail.
+		panic(err) // There is no database to fail, so an option is invalid.
 	}
 	k.runner = r
 	return k

@@ -4,11 +4,13 @@ package attempt
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/lease"
 	"github.com/tenure/tenure/runner/internal/lifecycle"
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -20,6 +22,8 @@ type Job struct {
 	Call func(ctx context.Context, input string) (string, error)
 
 	lifecycle.Policy
+	// HookHome is the Home of the job OnEnd.
+	HookHome                         string
 	AttemptTimeout, HeartbeatTimeout time.Duration
 	ClusterLimit                     int
 	// Limits has all but the cluster limit.
@@ -44,7 +48,8 @@ type Attempt struct {
 	env     *Env
 	job     *Job
 	// run is the journal's. Outside its View, only what an attempt never changes may be read.
-	run *store.Run
+	run      *store.Run
+	declined bool
 }
 
 // New takes a run that has been claimed under l.
@@ -55,6 +60,9 @@ func New(env *Env, job *Job, l *lease.Lease, run *store.Run) *Attempt {
 // Execute makes the attempt and stores how it ended. It returns the run as it is stored now, without
 // its history, or nil if that is not known.
 func (a *Attempt) Execute() *store.Run { return a.intercept(false, a.work) }
+
+// Declined reports whether the attempt gave its run back because this node cannot decode it.
+func (a *Attempt) Declined() bool { return a.declined }
 
 // SettleLost is Execute for an attempt that some node has lost. It calls no job.
 func (a *Attempt) SettleLost() *store.Run {
@@ -67,7 +75,7 @@ func (a *Attempt) Release() *store.Run {
 }
 
 func (a *Attempt) intercept(lost bool, work func(context.Context) lifecycle.Event) (settled *store.Run) {
-	if lifecycle.PhaseOf(a.run) == lifecycle.Reporting { // Its node died before it had told the parent.
+	if lifecycle.PhaseOf(a.run) == lifecycle.Reporting { // Its node died before it had done its duties.
 		a.report(a.run)
 		return nil
 	}
@@ -148,10 +156,20 @@ func (a *Attempt) passes(ctx context.Context, job func(context.Context) (string,
 		p = a.Journal.NewPass(ctx, p)
 		out = p.Outcome(a.call(p, job))
 	}
+	if cause := context.Cause(p.Context()); errors.Is(cause, payload.ErrUndecodable) {
+		a.env.Log.Error("leaving a run to other nodes", "job", a.run.Job, "run", a.run.ID, "error", cause)
+		a.declined = true
+		return a.event(lifecycle.Released)
+	}
+	p.PublishHeldBack(out)
 	var e lifecycle.Event
 	switch {
+	case out.Continued:
+		e = a.event(lifecycle.Continued)
+		e.Output = out.Output
 	case out.Park != nil:
 		e = a.event(lifecycle.Parked)
+		e.Logged, e.Forget = out.Park.Logged, out.Park.Forget
 		if e.Wake, e.Seen = out.Park.Wake, out.Park.Seen; out.Again {
 			e.Wake = e.Now
 		}

@@ -34,6 +34,9 @@ func (a *Attempt) settle(e lifecycle.Event) (*store.Run, *store.Attempt) {
 			return nil, nil
 		}
 	}
+	if move.Format > run.Format && !move.To.Ended() && !a.markRelay(run.UnreportedIDs()) {
+		return nil, nil
+	}
 	if !a.commit(&move) {
 		if err := a.Lease.Refusal(); err != nil {
 			a.env.Log.Error("cannot write a run; leaving it to lapse", "job", run.Job, "run", run.ID, "error", err)
@@ -51,13 +54,18 @@ func (a *Attempt) settle(e lifecycle.Event) (*store.Run, *store.Attempt) {
 	return &run, move.Attempt
 }
 
+// markRelay comes before a write after which older nodes cannot report these children to the run.
+func (a *Attempt) markRelay(ids []string) bool {
+	return len(ids) == 0 || a.Lease.Do(func(ctx context.Context) error { return a.env.Runs.Store.MarkRelay(ctx, ids) })
+}
+
 func (a *Attempt) report(run *store.Run) {
-	if run.Parent == nil {
+	if run.Queue == "" {
 		return
 	}
 	runs := a.env.Runs
 	if err := runs.TTL.Persist(a.Lease.Writes(), func(ctx context.Context) error { return runs.Report(ctx, run) }); err != nil {
-		a.env.Log.Warn("cannot tell a run's parent; another node will", "run", run.ID, "error", err)
+		a.env.Log.Warn("cannot report a run's end; another node will", "run", run.ID, "error", err)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -31,6 +32,8 @@ type Runs struct {
 	// Exclusive, if not nil, reports whether a schedule forbids overlap now. A run of its that is
 	// retried then takes the slot, even if it began without.
 	Exclusive func(ctx context.Context, schedule string) (bool, error)
+	// Describe gives the input for the hook of a run that has ended.
+	Describe func(*store.Run) (string, error)
 }
 
 // Event returns an event that happens now.
@@ -86,7 +89,11 @@ func (r *Runs) post(ctx context.Context, id string, m store.Message) (bool, erro
 
 // Signal puts a value into a run's inbox, unless the run has had one with the key.
 func (r *Runs) Signal(ctx context.Context, id, name, value, key string) error {
-	m := store.Message{SignalKey: key, Signal: &store.Signal{ID: uuid.NewString(), Name: name, Value: value, At: r.Clock.Now()}}
+	return r.send(ctx, id, store.Signal{ID: uuid.NewString(), Name: name, Value: value, At: r.Clock.Now()}, key)
+}
+
+func (r *Runs) send(ctx context.Context, id string, s store.Signal, key string) error {
+	m := store.Message{SignalKey: key, Signal: &s}
 	// The reason for a refusal may be gone by the time it is looked for: the run was only just
 	// started, say. So only a second refusal without a reason means that the run is full.
 	for range 2 {
@@ -102,6 +109,10 @@ func (r *Runs) Signal(ctx context.Context, id, name, value, key string) error {
 			return fmt.Errorf("%w: it %s", lifecycle.ErrEnded, run.State)
 		}
 	}
+	return errFull()
+}
+
+func errFull() error {
 	return failure.TooLarge("the run is full: it takes no signal once it holds %d unread ones or %d bytes", store.MaxInbox, store.MaxPostedBytes)
 }
 
@@ -132,13 +143,16 @@ func (r *Runs) cancel(ctx context.Context, run *store.Run) (bool, error) {
 }
 
 // Retry gives a failed or cancelled run a new set of attempts.
-func (r *Runs) Retry(ctx context.Context, id string) error {
+func (r *Runs) Retry(ctx context.Context, id string) error { return r.RetryFrom(ctx, id, "") }
+
+// RetryFrom is Retry that also forgets the named step and all later ones, if step is not empty.
+func (r *Runs) RetryFrom(ctx context.Context, id, step string) error {
 	for {
 		run, err := r.Store.Get(ctx, id)
 		if err != nil {
 			return err
 		}
-		if done, err := r.Reopen(ctx, run, run.ParentRetries); done || err != nil {
+		if done, err := r.reopen(ctx, run, run.ParentRetries, step); done || err != nil {
 			return err
 		}
 	}
@@ -146,6 +160,10 @@ func (r *Runs) Retry(ctx context.Context, id string) error {
 
 // Reopen is Retry for a run that has been read, and reports false if it has changed since.
 func (r *Runs) Reopen(ctx context.Context, run *store.Run, parentRetries int) (bool, error) {
+	return r.reopen(ctx, run, parentRetries, "")
+}
+
+func (r *Runs) reopen(ctx context.Context, run *store.Run, parentRetries int, step string) (bool, error) {
 	if o := run.Origin; o != nil && !o.Exclusive && r.Exclusive != nil {
 		origin := *o
 		var err error
@@ -155,7 +173,7 @@ func (r *Runs) Reopen(ctx context.Context, run *store.Run, parentRetries int) (b
 		run.Origin = &origin
 	}
 	e := r.Event(lifecycle.Retried)
-	e.ParentRetries = parentRetries
+	e.ParentRetries, e.FromStep = parentRetries, step
 	done, err := r.apply(ctx, run, e)
 	if errors.Is(err, lifecycle.ErrMustReport) {
 		return false, r.Report(ctx, run)
@@ -177,9 +195,40 @@ func (key keyTakenError) Error() string {
 	return fmt.Sprintf("another run with the unique key %q is unfinished", string(key))
 }
 
-// Report writes an ended run's outcome into its parent, if it has one, and then retires it. The first
-// report stands, so it is safe to repeat.
-func (r *Runs) Report(ctx context.Context, child *store.Run) error {
+// Report does the duties of a run that has ended, and then retires it: it frees the run's locks,
+// starts its hook, and writes its outcome into its parent. It is safe to repeat.
+func (r *Runs) Report(ctx context.Context, run *store.Run) (err error) {
+	if run.Queue != "" {
+		err = errors.Join(r.freeLocks(ctx, run), r.startHook(ctx, run))
+	}
+	if err == nil {
+		err = r.tellParent(ctx, run)
+	}
+	if err == nil && (run.Queue != "" || run.Relay) {
+		_, err = r.apply(ctx, run, r.Event(lifecycle.Reported))
+	}
+	return err
+}
+
+// startHook gives each end of a run a hook with an id of its own.
+func (r *Runs) startHook(ctx context.Context, run *store.Run) error {
+	if run.OnEnd == "" {
+		return nil
+	}
+	input, err := r.Describe(run)
+	if err != nil {
+		return err
+	}
+	id := fmt.Sprintf("%s/end~%s.%d.%d", run.ID, strconv.FormatInt(run.CreatedAt.UnixMilli(), 36), run.Generation, run.Retries)
+	hook := store.NewRun(id, run.OnEnd, input, r.Clock.Now())
+	hook.Trace, hook.Carried = run.Trace, run.Carried
+	hook.Format = hook.OldestFormat()
+	_, err = r.Insert(ctx, hook)
+	return err
+}
+
+// tellParent writes a child's outcome into its parent. The first report stands.
+func (r *Runs) tellParent(ctx context.Context, child *store.Run) error {
 	if child.Parent == nil {
 		return nil
 	}
@@ -197,9 +246,6 @@ func (r *Runs) Report(ctx context.Context, child *store.Run) error {
 		// its value.
 		result.Output = ""
 		_, err = report()
-	}
-	if err == nil && (child.Queue != "" || child.Relay) {
-		_, err = r.apply(ctx, child, r.Event(lifecycle.Reported))
 	}
 	return err
 }

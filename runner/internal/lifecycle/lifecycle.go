@@ -2,16 +2,18 @@
 //
 //	          Claimed              Returned, or Failed for good
 //	Queued ────────────▶ Executing ────────────────────────────▶ Reporting ──Reported──▶ Ended
-//	 ▲ ▲ │ ◀──────────── │         with nothing to unwind          ▲  (a child only)       │
+//	 ▲ ▲ │ ◀──────────── │         with nothing to unwind          ▲  (if it has duties)   │
 //	 │ │ │  Parked,      │                                         │                       │
 //	 │ │ │  Released,    └─ Failed for good, with children or      │                       │
-//	 │ │ │  Failed          compensations: Queued, then Unwinding ─┤                       │
+//	 │ │ │  Continued,      compensations: Queued, then Unwinding ─┤                       │
+//	 │ │ │  Failed                                                 │                       │
 //	 │ │ └──────────────── Cancelled, with nothing to unwind ──────┘                       │
 //	 │ └── Unwinding parks and is released as Executing is                                 │
 //	 └──────────────────────────────────── Retried ────────────────────────────────────────┘
 package lifecycle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -28,7 +30,7 @@ const (
 	Queued    Phase = "queued"    // pending or waiting
 	Executing Phase = "executing" // claimed, to call its job
 	Unwinding Phase = "unwinding" // claimed, to cancel its children and run its compensations
-	Reporting Phase = "reporting" // ended, and held until its parent knows
+	Reporting Phase = "reporting" // ended, and held until its parent knows, its locks are free and its hook has begun
 	Ended     Phase = "ended"
 )
 
@@ -50,11 +52,12 @@ func PhaseOf(run *store.Run) Phase {
 // A Kind is a kind of event.
 type Kind string
 
-// The kinds of event. The first five are an attempt's, and the others come from outside.
+// The kinds of event. The first six are an attempt's, and the others come from outside.
 const (
 	Claimed   Kind = "claimed"
 	Released  Kind = "released" // given back without the job having been called
 	Parked    Kind = "parked"
+	Continued Kind = "continued"
 	Returned  Kind = "returned"
 	Failed    Kind = "failed"
 	Cancelled Kind = "cancelled"
@@ -68,17 +71,19 @@ type Event struct {
 	Moment
 	Policy Policy
 
-	Output string    // Returned
+	Output string    // Returned; Continued: the next input
 	Wake   time.Time // Parked: until when
 	Seen   int64     // Parked: the version of the last message that the job saw
+	Logged int       // Parked: the records that the job has logged
 
 	Err *failure.Error // Failed
 	// Handled has the keys of the failures that the job went on from, and is nil if that is not known.
-	// Forget has those of memos that were given up only because of Err.
+	// Forget has those of memos that were given up only because of Err, or that Parked is to drop.
 	Handled, Forget []string
 
-	ParentRetries int   // Retried
-	Token         int64 // of the attempt, for the history
+	ParentRetries int    // Retried
+	FromStep      string // Retried: the first step to execute again, if not the one that failed
+	Token         int64  // of the attempt, for the history
 }
 
 // A Moment is all that a decision takes from the world.
@@ -97,6 +102,7 @@ const (
 	OutcomeCancelled   = "cancelled"
 	OutcomeParked      = "parked"
 	OutcomeSnoozed     = "snoozed"
+	OutcomeContinued   = "continued"
 	OutcomeInterrupted = "interrupted"
 	OutcomeCompensated = "compensated"
 )
@@ -117,6 +123,7 @@ func Next(run *store.Run, e Event) (store.Move, error) {
 		Phase
 		Kind
 	}
+	t.Move.To.OnEnd = cmp.Or(e.Policy.OnEnd, run.OnEnd)
 	var err error
 	switch (when{PhaseOf(run), e.Kind}) {
 	case when{Queued, Claimed}:
@@ -127,6 +134,8 @@ func Next(run *store.Run, e Event) (store.Move, error) {
 		t.park()
 	case when{Executing, Returned}:
 		t.succeed()
+	case when{Executing, Continued}:
+		t.nextGeneration()
 	case when{Executing, Failed}:
 		t.failAttempt()
 	case when{Unwinding, Returned}:

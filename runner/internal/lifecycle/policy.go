@@ -14,6 +14,8 @@ type Policy struct {
 	RunTimeout time.Duration
 	// NoResume makes an interruption count as a failure.
 	NoResume bool
+	// OnEnd is the job to start when a run has ended, or "". A run keeps one that it has.
+	OnEnd string
 }
 
 // Deadline is when the run times out, if it can.

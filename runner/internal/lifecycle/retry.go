@@ -28,8 +28,39 @@ func (t *transition) retry() error {
 	slot := run.Unique != "" || run.Origin != nil && run.Origin.Exclusive
 	t.Move.To = store.Status{Slot: slot, Retries: run.Retries + 1, ParentRetries: t.ParentRetries}
 	t.queue(store.Pending, t.Now)
-	t.Move.Reopen, t.Move.Forget = true, reopened(run)
-	return nil
+	t.Move.To.OnEnd = run.OnEnd
+	for _, s := range run.Inbox {
+		if _, request := s.Update(); request { // Its sender has been told that the run ended first.
+			t.Move.Withdraw = append(t.Move.Withdraw, s.ID)
+		}
+	}
+	later, err := fromStep(run, t.FromStep)
+	t.Move.Reopen, t.Move.Forget = true, slices.Compact(slices.Sorted(slices.Values(append(reopened(run), later...))))
+	return err
+}
+
+// fromStep picks the memos of the named step, and of all that began after it.
+func fromStep(run *store.Run, name string) ([]string, error) {
+	if name == "" {
+		return nil, nil
+	}
+	first, stored := run.Steps[store.KeyOf(name)]
+	if !stored {
+		return nil, store.Invalid("it has no step %q", name)
+	}
+	later := map[string]bool{}
+	for key, memo := range run.Steps {
+		if memo.Seq >= first.Seq && memo.Kind != store.KindCancel {
+			later[store.BaseKey(key)] = true
+		}
+	}
+	var keys []string
+	for key, memo := range run.Steps {
+		if later[store.BaseKey(key)] || memo.Kind == store.KindCancel && memo.Seq > first.Seq {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
 }
 
 // reopened picks the memos that would make a retried run fail again in the same way.
@@ -38,11 +69,24 @@ func reopened(run *store.Run) []string {
 	for key, memo := range run.Steps {
 		switch memo.Kind {
 		case store.KindChild:
+			if run.Steps[store.CancelKey(key)].Ended() { // The job meant it to stop.
+				continue
+			}
 			resultKey := store.ResultKey(key)
 			if result, reported := run.Steps[resultKey]; !reported || result.Failure != nil && (memo.Aborted || !handled(run, resultKey)) {
 				keys = append(keys, key, resultKey)
 			}
-		case store.KindResult, store.KindCompensation, store.KindUndo:
+		case store.KindLock:
+			// The run's end freed the lock, so it must be taken again.
+			_, unlocked := run.Steps[store.UnlockKey(key)]
+			if !unlocked && memo.GivenUp != store.ByCancel && (memo.GivenUp == "" || !handled(run, key)) {
+				keys = append(keys, key)
+			}
+		case store.KindAnswer:
+			if !memo.Ended() { // A sender may have had any other answer.
+				keys = append(keys, key)
+			}
+		case store.KindResult, store.KindCompensation, store.KindUndo, store.KindUnlock, store.KindAnswered:
 		case store.KindSleep: // One that is under way keeps its end.
 			if memo.GivenUp == store.ByDeadline && !handled(run, key) {
 				keys = append(keys, key)

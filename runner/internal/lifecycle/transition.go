@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -48,6 +49,7 @@ func (t *transition) record(outcome string, f *store.Failure) {
 
 func (t *transition) park() {
 	t.record(OutcomeParked, nil)
+	t.Move.To.Logged, t.Move.Forget = max(t.Logged, t.run.Logged), t.Forget
 	if t.queue(store.Waiting, t.Wake); t.Move.Version != nil {
 		t.Move.Version = new(t.Seen)
 	}
@@ -166,10 +168,11 @@ func (t *transition) endFailed(cancelled bool) {
 	}
 }
 
-// end gives a run its final state. A child stays under a lease until its parent has been told.
+// end gives a run its final state. It stays under a lease until its parent has been told, its locks
+// are free and its hook has been started.
 func (t *transition) end(state string) {
 	t.Move.To.State, t.Move.To.Slot, t.Move.To.EndedAt = state, false, t.Now
-	if t.run.Parent != nil {
+	if t.run.Parent != nil || t.Move.To.OnEnd != "" || len(t.run.OpenLocks()) > 0 {
 		t.hold(state)
 	} else {
 		t.retire()
@@ -193,11 +196,15 @@ func (t *transition) retire() {
 
 // reformat hands the run back to older programs once it holds nothing that they would misread.
 func (t *transition) reformat() {
-	if t.run.Format == store.Format1 && !t.Move.Reopen {
+	to := t.Move.To
+	if t.run.Format == store.Format1 && !t.Move.Reopen && t.Move.Next == nil && to.OnEnd == "" && !payload.Encoded(to.Output) {
 		return
 	}
 	after := *t.run
-	if after.Status = t.Move.To; len(t.Move.Forget) > 0 {
+	if next := t.Move.Next; next != nil {
+		after.Generation = next.Generation
+	}
+	if after.Status = to; len(t.Move.Forget) > 0 {
 		after.Steps = maps.Clone(after.Steps)
 		for _, key := range t.Move.Forget {
 			delete(after.Steps, key)

@@ -33,8 +33,8 @@ type claimer struct {
 	cache    cache
 
 	mu sync.Mutex
-	// skip has runs that could not be written or read, and until when they are left alone. They would
-	// otherwise stay at the head of the queue.
+	// skip has runs that could not be written, read or decoded, and until when they are left alone. They
+	// would otherwise stay at the head of the queue.
 	skip map[string]time.Time
 }
 
@@ -102,6 +102,9 @@ func (c *claimer) settle(runs []store.Candidate, queues []store.Queue, do func(*
 
 // finish lets go of an attempt, which has left its run as given.
 func (c *claimer) finish(a *attempt.Attempt, run *store.Run) {
+	if a.Declined() {
+		c.leaveAlone(a.Lease.Hold.ID)
+	}
 	if c.attempts.remove(a); run != nil && !run.Ended() {
 		c.cache.put(run)
 	}
@@ -150,6 +153,11 @@ func (c *claimer) passOver(err error) error {
 		return other
 	}
 	c.site.log.Error("passing over a run", "run", ids[0], "runs", len(ids), "error", err)
+	c.leaveAlone(ids...)
+	return nil
+}
+
+func (c *claimer) leaveAlone(ids ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.skip == nil {
@@ -158,7 +166,6 @@ func (c *claimer) passOver(err error) error {
 	for _, id := range ids {
 		c.skip[id] = time.Now().Add(c.site.ttl.Duration())
 	}
-	return nil
 }
 
 func (c *claimer) skipped() []string {

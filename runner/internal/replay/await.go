@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,11 +15,40 @@ type Source func(run *store.Run) (Arrival, bool)
 
 // An Arrival is how a wait ends.
 type Arrival struct {
-	At      time.Time
+	At time.Time
+	// Version is the message's place among the run's, or 0 if that is not known.
+	Version int64
 	Output  string
 	Failure *store.Failure
 	// Consume is the id of the signal that the wait takes.
 	Consume string
+	// Won and Ticket go into the memo.
+	Won, Ticket string
+}
+
+func (a Arrival) before(other Arrival) bool {
+	if a.Version != 0 && other.Version != 0 {
+		return a.Version < other.Version
+	}
+	return a.At.Before(other.At)
+}
+
+// As makes the source a case of a select.
+func (s Source) As(name string) Source {
+	return func(run *store.Run) (Arrival, bool) {
+		a, ok := s(run)
+		a.Won = name
+		return a, ok
+	}
+}
+
+// ChildEnd is the end of the child that the run started under name, without its outcome.
+func ChildEnd(name string) Source {
+	outcome := result(store.KeyOf(name))
+	return func(run *store.Run) (Arrival, bool) {
+		a, ok := outcome(run)
+		return Arrival{At: a.At, Version: a.Version}, ok
+	}
 }
 
 // Signal is the oldest unread signal of a name.
@@ -26,7 +56,7 @@ func Signal(name string) Source {
 	return func(run *store.Run) (Arrival, bool) {
 		for _, s := range run.Inbox {
 			if s.Name == name {
-				return Arrival{At: s.At, Output: s.Value, Consume: s.ID}, true
+				return Arrival{At: s.At, Version: s.Version, Output: s.Value, Consume: s.ID}, true
 			}
 		}
 		return Arrival{}, false
@@ -37,7 +67,7 @@ func Signal(name string) Source {
 func result(key string) Source {
 	return func(run *store.Run) (Arrival, bool) {
 		memo := run.Steps[store.ResultKey(key)]
-		return Arrival{At: memo.EndedAt, Output: memo.Output, Failure: memo.Failure}, memo.Ended()
+		return Arrival{At: memo.EndedAt, Version: memo.Version, Output: memo.Output, Failure: memo.Failure}, memo.Ended()
 	}
 }
 
@@ -47,12 +77,14 @@ type Wait struct {
 	// Timer, if not nil, ends the wait that long after the run first came to it, with OnTimer.
 	Timer   *time.Duration
 	OnTimer Arrival
+	// Awaits is for those who inspect the run.
+	Awaits string
 }
 
 // first gives what arrived first, if that was in time. The caller holds mu.
 func (w Wait) first(run *store.Run, by time.Time) (first Arrival, found bool) {
 	for _, source := range w.Sources {
-		if a, ok := source(run); ok && !a.At.After(by) && (!found || a.At.Before(first.At)) {
+		if a, ok := source(run); ok && !a.At.After(by) && (!found || a.before(first)) {
 			first, found = a, true
 		}
 	}
@@ -121,7 +153,7 @@ func (c *Call) until() time.Time {
 // arm sets when the wait ends, unless an earlier pass has, and stores that if there is any waiting.
 func (c *Call) arm(ctx context.Context, w Wait) error {
 	before, now := c.Memo, c.clock().Latest()
-	if c.Memo.Due.IsZero() {
+	if c.Memo.Awaits = w.Awaits; c.Memo.Due.IsZero() {
 		if c.Memo.Due = store.Never(); w.Timer != nil {
 			c.Memo.Due = store.Ceil(now.Add(*w.Timer))
 		}
@@ -161,6 +193,7 @@ func (c *Call) decide(ctx context.Context, w Wait) (bool, error) {
 			a = w.OnTimer
 		}
 		c.Memo.EndedAt, c.Memo.Output, c.Memo.Failure = now, a.Output, a.Failure
+		c.Memo.Won, c.Memo.Ticket, c.Memo.Awaits = a.Won, cmp.Or(a.Ticket, c.Memo.Ticket), ""
 	case timeUp || ctx.Err() != nil:
 		c.markGivenUp(store.ByDeadline, now)
 	default:

@@ -37,10 +37,10 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	c := &Call{pass: p, goroutine: currentGoroutine()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !named(kind) && c.goroutine != p.goroutines.own { // Which goroutine comes first differs between passes.
+	if !store.Named(kind) && c.goroutine != p.goroutines.own { // Which goroutine comes first differs between passes.
 		key += "-aside"
 	}
-	if p.path.visits[key]++; !named(kind) { // It may be called again, and each time has its own memo.
+	if p.path.visits[key]++; !store.Named(kind) { // It may be called again, and each time has its own memo.
 		key = fmt.Sprint(key, "-", p.path.visits[key])
 	}
 	c.key = key
@@ -53,7 +53,7 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	p.calls[c] = struct{}{}
 	p.busy++
 	p.goroutines.enter(key, c.goroutine)
-	if named(kind) { // To read another child's result is not to go on from a failure.
+	if store.Named(kind) { // To read another child's result is not to go on from a failure.
 		p.path.goOn(key, c.goroutine, c.goroutine == p.goroutines.own)
 	}
 	return c, nil
@@ -76,21 +76,25 @@ func (p *Pass) admit(ctx context.Context, c *Call, name, kind string) error {
 		return p.misuse(failure.Invalid("%v", err))
 	}
 	memo, stored := p.run.Steps[c.key]
-	switch outer, inside := ctx.Value(insideKey{}).(string); {
+	switch outer, inside := Inside(ctx); {
 	case inside:
-		return p.misuse(failure.Invalid("%s %q is inside step %q; steps do not nest", kind, name, outer))
+		return p.misuse(failure.Invalid("%s %q is inside step %q; steps do not nest", kind, name, outer.Step))
 	case p.path.visits[c.key] > 1:
 		return p.misuse(failure.Invalid("step name %q is used twice in one attempt; in a loop, add the item's id to the name", name))
 	case stored && memo.Kind != kind:
 		return p.misuse(failure.Invalid("%q is stored as a %s, but is now a %s; give it a new name", name, memo.Kind, kind))
+	case stored && memo.Item && !p.unwinding():
+		return p.misuse(failure.Invalid("a map's item and a %s are both named %q; rename one", kind, name))
+	case len(p.path.unlocked) > 0 && !memo.Ended() && hasEffects(kind):
+		return p.relock()
 	case stored:
-		if c.Memo = memo; named(kind) {
+		if c.Memo = memo; store.Named(kind) {
 			p.path.unvisited--
 		}
-	case !named(kind):
+	case !store.Named(kind):
 		c.Memo = store.Step{Name: name, Kind: kind, StartedAt: p.env.Runs.Clock.Now()}
 	case p.path.seq >= MaxSteps && !p.unwinding():
-		return p.misuse(failure.TooLarge("the run has reached its limit of %d steps; go on in a new run", MaxSteps))
+		return p.misuse(failure.TooLarge("the run has reached its limit of %d steps; go on with Continue", MaxSteps))
 	default:
 		p.path.seq++
 		c.Memo = store.Step{Name: name, Kind: kind, Seq: p.path.seq, StartedAt: p.env.Runs.Clock.Now()}
@@ -145,6 +149,9 @@ func (c *Call) Finish(ctx context.Context) error {
 
 // stored tells the interceptors that the memo has ended.
 func (c *Call) stored(ctx context.Context) error {
+	c.pass.mu.Lock()
+	c.pass.path.fresh = c.pass.path.fresh || c.Memo.Kind != store.KindPatch
+	c.pass.mu.Unlock()
 	if tell := c.pass.env.Stored; tell != nil {
 		return tell(ctx, c.Memo)
 	}
@@ -168,10 +175,10 @@ func (c *Call) saveIf(w store.StepWrite) (bool, error) {
 		c.Memo.LastSeq = p.path.seq
 	}
 	w.Key, w.Step = c.key, c.Memo
-	size := p.sizeWith(w.Key, w.Step)
+	size := p.sizeAfter(w)
 	p.mu.Unlock()
 	if size > store.MaxStepBytes && !p.unwinding() {
-		return false, c.Fail(failure.TooLarge("the run's steps would take %d bytes, and the limit is %d; return less, or go on in a new run", size, store.MaxStepBytes))
+		return false, c.Fail(failure.TooLarge("the run's steps would take %d bytes, and the limit is %d; return less, or go on with Continue", size, store.MaxStepBytes))
 	}
 	if !p.write(w) {
 		return false, c.check()

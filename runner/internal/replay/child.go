@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,11 +20,11 @@ const maxChildID = 1024
 // The intent is stored first, so that a parent that fails knows every child that may exist.
 func (c *Call) StartChild(ctx context.Context, child store.Run) error {
 	p := c.pass
-	usual := store.ChildID(p.run.ID, c.Memo.Name)
+	usual := p.run.ChildID(c.Memo.Name)
 	// A child of an earlier run with this run's id may still have the usual one.
 	ids := []string{usual, usual + "~" + strconv.FormatInt(p.run.CreatedAt.UnixMilli(), 36)}
-	if len(usual) > maxChildID && !p.unwinding() {
-		return c.Fail(failure.TooLarge("the child's id would be longer than %d bytes; nest children less deeply", maxChildID))
+	if err := c.checkChildID(); err != nil {
+		return err
 	}
 	if c.Memo.Child == "" {
 		c.Memo.Child = usual
@@ -48,6 +49,42 @@ func (c *Call) StartChild(ctx context.Context, child store.Run) error {
 		}
 		c.Memo.Child = ids[1]
 	}
+}
+
+func (c *Call) checkChildID() error {
+	if len(c.pass.run.ChildID(c.Memo.Name)) > maxChildID && !c.pass.unwinding() {
+		return c.Fail(failure.TooLarge("the child's id would be longer than %d bytes; nest children less deeply", maxChildID))
+	}
+	return nil
+}
+
+// CancelChild asks the child that the run started under name to stop.
+func CancelChild(ctx context.Context, name string) error {
+	start := Call{key: store.KeyOf(name)}
+	c, err := enter(ctx, store.CancelKey(start.key), name, store.KindCancel)
+	if err != nil {
+		return err
+	}
+	defer c.Leave()
+	if c.Memo.Ended() {
+		return nil
+	}
+	start.pass = c.pass
+	c.pass.View(func(run *store.Run) { start.Memo = run.Steps[start.key] })
+	if _, err := start.cancelChild(); err != nil {
+		return err
+	}
+	return c.Finish(ctx)
+}
+
+// makeChild makes a new run the call's child.
+func (c *Call) makeChild(child *store.Run) {
+	p := c.pass
+	child.ID, child.Group = c.Memo.Child, store.GroupOf(c.Memo.Child)
+	child.Parent = &store.Parent{ID: p.run.ID, Key: store.ResultKey(c.key), Name: c.Memo.Name, CreatedAt: p.run.CreatedAt}
+	child.Retries, child.ParentRetries, child.Relay = c.Memo.ChildRetries, p.run.Retries, p.needsRelay()
+	child.Carried = cmp.Or(child.Carried, p.run.Carried)
+	child.Format = max(child.Format, child.OldestFormat())
 }
 
 // started reports whether a run is the call's child.
@@ -84,9 +121,7 @@ func (c *Call) insertChild(child store.Run) (existing *store.Run, _ error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	child.ID, child.Group = c.Memo.Child, store.GroupOf(c.Memo.Child)
-	child.Parent = &store.Parent{ID: p.run.ID, Key: store.ResultKey(c.key), Name: c.Memo.Name, CreatedAt: p.run.CreatedAt}
-	child.Retries, child.ParentRetries, child.Relay = c.Memo.ChildRetries, p.run.Retries, p.needsRelay()
+	c.makeChild(&child)
 	inserted := p.lease.Do(func(ctx context.Context) error {
 		results, err := runs.Insert(ctx, &child)
 		if err != nil {
@@ -167,15 +202,23 @@ func awaitResult(ctx context.Context, key, name string) (*Call, error) {
 	return c, nil
 }
 
-// fetchOutput reads a result that the parent had no room for when it was reported.
-func (c *Call) fetchOutput() error {
-	p := c.pass
+// fetchOutput stores a result that the parent had no room for when it was reported.
+func (c *Call) fetchOutput() (err error) {
 	var id string
-	p.View(func(run *store.Run) { id = run.Steps[store.StartKey(c.key)].Child })
+	c.pass.View(func(run *store.Run) { id = run.Steps[store.StartKey(c.key)].Child })
+	if c.Memo.Output, err = c.outputOf(id); err != nil {
+		return err
+	}
+	return c.save()
+}
+
+// outputOf reads the result of a child that has succeeded.
+func (c *Call) outputOf(id string) (output string, _ error) {
+	p := c.pass
 	read := p.lease.Do(func(ctx context.Context) error {
 		child, err := p.env.Runs.Store.Get(ctx, id)
 		if err == nil && child.ChildOf(p.run) {
-			c.Memo.Output = child.Output
+			output = child.Output
 		} else if errors.Is(err, store.ErrNotFound) {
 			return nil
 		}
@@ -183,9 +226,9 @@ func (c *Call) fetchOutput() error {
 	})
 	switch {
 	case !read:
-		return c.check()
-	case c.Memo.Output == "":
-		return c.Fail(failure.TooLarge("it succeeded, but its result did not fit into this run, and has expired since"))
+		return "", c.check()
+	case output == "":
+		return "", c.Fail(failure.TooLarge("run %q succeeded, but its result did not fit into this run, and has expired since", id))
 	}
-	return c.save()
+	return output, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tenure/tenure/runner/internal/control"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -22,6 +23,8 @@ type Env struct {
 	// Home is the same for runners that share their runs.
 	Home string
 	Log  *slog.Logger
+	// Codec may be nil.
+	Codec payload.Codec
 	// ShortWait is the longest wait that is spent in the process rather than parked.
 	ShortWait time.Duration
 	// Step is called in place of each try of a step, and Stored when a call has stored its outcome.
@@ -36,6 +39,8 @@ type Journal struct {
 	lease  *lease.Lease
 	posted chan struct{} // the run may have a new message
 	beats  sync.Mutex    // orders the writes of progress
+	// publishing orders the writes of queries. Holding it is enough to read them.
+	publishing sync.Mutex
 
 	// mu also guards the journal's passes and calls.
 	mu      sync.Mutex
@@ -51,7 +56,7 @@ type Journal struct {
 func NewJournal(env *Env, l *lease.Lease, run *store.Run) *Journal {
 	j := &Journal{env: env, lease: l, run: run, posted: make(chan struct{}, 1), alive: func() {}}
 	for _, memo := range run.Steps {
-		j.size += sizeOf(memo)
+		j.size += memo.Size()
 	}
 	return j
 }
@@ -125,7 +130,7 @@ func (j *Journal) receive(rest *store.Run) {
 	}
 	for key, memo := range rest.Steps {
 		if memo.Kind == store.KindResult && !run.Steps[key].Ended() {
-			j.remember(key, memo)
+			j.remember(store.StepWrite{Key: key, Step: memo})
 		}
 	}
 	if run.Version, run.Cancel = rest.Version, rest.Cancel; run.Cancel && !j.unwinding() {
@@ -147,33 +152,20 @@ func (j *Journal) take(id string) {
 // its compensations. It does not change during an attempt.
 func (j *Journal) unwinding() bool { return j.run.Failure != nil }
 
-// remember keeps a memo that is stored. The caller holds mu.
-func (j *Journal) remember(key string, memo store.Step) {
-	j.size = j.sizeWith(key, memo)
-	j.run.SetStep(key, memo)
+// remember keeps memos that are stored. The caller holds mu.
+func (j *Journal) remember(w store.StepWrite) {
+	j.size = j.sizeAfter(w)
+	w.Apply(j.run)
 }
 
-// sizeWith is the size that the memos would have. The caller holds mu.
-func (j *Journal) sizeWith(key string, memo store.Step) int {
-	if old, stored := j.run.Steps[key]; stored {
-		return j.size - sizeOf(old) + sizeOf(memo)
+// sizeAfter is the size that the memos would have. The caller holds mu.
+func (j *Journal) sizeAfter(w store.StepWrite) int {
+	size := j.size + w.Step.Size() - j.run.Steps[w.Key].Size()
+	for key, memo := range w.With {
+		size += memo.Size() - j.run.Steps[key].Size()
 	}
-	return j.size + sizeOf(memo)
-}
-
-func sizeOf(memo store.Step) int {
-	const fieldsAndTimes = 200
-	size := fieldsAndTimes + len(memo.Name) + len(memo.Output) + len(memo.Job) + len(memo.Input) + len(memo.Child)
-	// Unwinding adds memos that cannot be refused, so their room is taken in advance.
-	const room = 2 << 10
-	switch memo.Kind {
-	case store.KindChild:
-		size += room
-	case store.KindCompensation:
-		size += 2 * room
-	}
-	if f := memo.Failure; f != nil {
-		size += len(f.Code) + len(f.Message) + len(f.Step) + len(f.Stack)
+	for _, key := range w.Forget {
+		size -= j.run.Steps[key].Size()
 	}
 	return size
 }
@@ -182,12 +174,16 @@ func sizeOf(memo store.Step) int {
 // version and a message has come between.
 func (j *Journal) write(w store.StepWrite) bool {
 	w.Step.Claims = j.lease.Hold.Claims
+	for key, memo := range w.With {
+		memo.Claims = w.Step.Claims
+		w.With[key] = memo
+	}
 	var relayed []string
 	j.mu.Lock()
 	j.saving++
 	if format := j.run.FormatOf(w.Step); format > store.Format1 {
 		if w.Format = format; format > j.run.Format {
-			j.run.Format, relayed = format, unreportedIDs(j.run)
+			j.run.Format, relayed = format, j.run.UnreportedIDs()
 		}
 	}
 	j.mu.Unlock()
@@ -206,18 +202,10 @@ func (j *Journal) write(w store.StepWrite) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.saving--; saved {
-		j.remember(w.Key, w.Step)
+		j.remember(w)
 		j.alive()
 	}
 	return saved
-}
-
-func unreportedIDs(run *store.Run) []string {
-	var ids []string
-	for _, memo := range slices.Concat(run.Unreported(store.KindChild), run.Unreported(store.KindUndo)) {
-		ids = append(ids, memo.Child)
-	}
-	return ids
 }
 
 // Heartbeat stores progress, and reports whether it did.

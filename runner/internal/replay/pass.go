@@ -20,8 +20,9 @@ const (
 
 // The reasons for which a pass ends its own context.
 var (
-	errParked   = fmt.Errorf("%w: the run is parked", failure.ErrHalted)
-	errReturned = fmt.Errorf("%w: the job has returned", failure.ErrHalted)
+	errParked    = fmt.Errorf("%w: the run is parked", failure.ErrHalted)
+	errContinued = fmt.Errorf("%w: the run goes on in its next generation", failure.ErrHalted)
+	errReturned  = fmt.Errorf("%w: the job has returned", failure.ErrHalted)
 )
 
 // A Pass is one call of a job's function. Once its context has ended, no step in it executes.
@@ -38,17 +39,21 @@ type Pass struct {
 	// incomplete says that a call returned ErrHalted, so that the job cannot have done all its work.
 	incomplete bool
 	park       Park
+	next       string // the input that the job continued with
 }
 
 // Park is what a parked run waits for: a time, or a message that is newer than a version.
 type Park struct {
 	Wake time.Time
 	Seen int64
+	// Logged and Forget are as in lifecycle.Event.
+	Logged int
+	Forget []string
 }
 
 type (
 	passKey   struct{}
-	insideKey struct{} // the name of the step whose function has the context
+	insideKey struct{} // the Try whose function has the context
 )
 
 // NewPass begins a pass. The pass before it in the same attempt, if any, tells it what to expect.
@@ -126,13 +131,14 @@ func (p *Pass) Yield() error {
 	if p.state() != executing {
 		return nil
 	}
+	p.path.yielded = true
 	p.parkUntil(p.env.Runs.Clock.Now())
 	return p.refusal()
 }
 
 // parkUntil halts the pass in order to park. The caller holds mu.
 func (p *Pass) parkUntil(wake time.Time) {
-	p.park = Park{Wake: wake, Seen: p.run.Version}
+	p.park = Park{Wake: wake, Seen: p.run.Version, Logged: p.path.logged}
 	p.halt(errParked)
 }
 
@@ -188,7 +194,9 @@ func (p *Pass) Active() <-chan struct{} {
 // An Outcome is what came of a pass: it parked, or failed, or else Output is the job's result.
 type Outcome struct {
 	Output string
-	Err    *failure.Error
+	// Continued says that Output is the input of the next generation instead.
+	Continued bool
+	Err       *failure.Error
 	// Handled and Forget are as in lifecycle.Event.
 	Handled, Forget []string
 
@@ -207,6 +215,8 @@ func (p *Pass) Outcome(ret *Return) Outcome {
 		return Outcome{Err: err, Handled: p.path.handled(p.run, err), Forget: p.path.givenUpFor(err)}
 	case ret != nil && ret.cause == nil:
 		return Outcome{Output: ret.Output}
+	case errors.Is(context.Cause(p.ctx), errContinued):
+		return Outcome{Output: p.next, Continued: true}
 	case p.state() == parking:
 		again := ret != nil && p.goroutines.surprised() && p.park.Wake.After(p.env.Runs.Clock.Now())
 		return Outcome{Park: new(p.park), Again: again}

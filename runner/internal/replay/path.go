@@ -23,6 +23,15 @@ type path struct {
 	firstCalls map[uint64]string
 	// givenUp has the error that each call returned that was given up by a cancel.
 	givenUp map[string]error
+
+	// fresh says that the pass has done what none before it had, and yielded that it was cut short on
+	// purpose. trying counts the steps that execute, and logged the records from outside steps.
+	fresh, yielded bool
+	trying, logged int
+	published      map[string]publication
+	patches        map[string]func() (bool, error)
+	// unlocked has the keys of the memos of each lock that the job has replayed, but not its unlock.
+	unlocked map[string][]string
 }
 
 func newPath(run *store.Run) path {
@@ -31,15 +40,12 @@ func newPath(run *store.Run) path {
 		if p.seq = max(p.seq, memo.Seq); memo.GivenUp == "" {
 			p.storedSeq = max(p.storedSeq, memo.Seq)
 		}
-		if named(memo.Kind) && run.Failure == nil {
+		if store.Named(memo.Kind) && !memo.Item && run.Failure == nil {
 			p.unvisited++
 		}
 	}
 	return p
 }
-
-// named reports whether memos of a kind stand for a name that the job may use once in a pass.
-func named(kind string) bool { return kind != store.KindResult && kind != store.KindAwait }
 
 // goOn notes that a goroutine begins a call. It has then dealt with the failures that it was given.
 // The job's own goroutine has dealt with all, since it is where the others' errors end up.

@@ -73,7 +73,14 @@ func (c *Call) try(ctx context.Context, do func(context.Context) error) error {
 		}()
 		return do(ctx)
 	}
-	ctx = context.WithValue(ctx, insideKey{}, c.Memo.Name)
+	ctx = context.WithValue(ctx, insideKey{}, Try{Step: c.Memo.Name, Number: c.Memo.Attempts + 1})
+	count := func(n int) {
+		c.pass.mu.Lock()
+		defer c.pass.mu.Unlock()
+		c.pass.path.trying, c.pass.path.fresh = c.pass.path.trying+n, true
+	}
+	count(1)
+	defer count(-1)
 	if around := c.pass.env.Step; around != nil {
 		return around(ctx, c.Memo.Name, protected)
 	}

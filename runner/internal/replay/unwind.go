@@ -17,10 +17,14 @@ func Unwind(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var children, compensations []store.Step
+	var children, compensations, locks []store.Step
 	p.View(func(run *store.Run) {
+		locks = run.OpenLocks()
 		children, compensations = run.Unreported(store.KindChild), run.StepsOfKind(store.KindCompensation)
 	})
+	if err := abortLockWaits(ctx, locks); err != nil {
+		return "", err
+	}
 	if err := abortAll(ctx, children); err != nil {
 		return "", err
 	}
@@ -66,6 +70,15 @@ func abort(ctx context.Context, name string) (exists bool, err error) {
 	if c.Memo.Aborted {
 		return true, nil
 	}
+	if exists, err = c.cancelChild(); err != nil || !exists {
+		return false, err
+	}
+	c.Memo.Aborted = true
+	return true, c.Finish(ctx)
+}
+
+// cancelChild cancels the child of the call's memo, and reports whether it is going to report.
+func (c *Call) cancelChild() (exists bool, _ error) {
 	runs := c.pass.env.Runs
 	asked := c.pass.lease.Do(func(ctx context.Context) error {
 		child, err := runs.Store.Get(ctx, c.Memo.Child)
@@ -84,8 +97,7 @@ func abort(ctx context.Context, name string) (exists bool, err error) {
 	if !asked || !exists {
 		return false, c.check()
 	}
-	c.Memo.Aborted = true
-	return true, c.Finish(ctx)
+	return true, nil
 }
 
 // undo runs a compensation to its end, and returns its failure if it has one.

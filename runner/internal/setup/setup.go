@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/node"
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -23,11 +24,17 @@ type Config struct {
 	Logger                             *slog.Logger
 	Meters                             metric.MeterProvider
 	Tracers                            trace.TracerProvider
-	// Interceptors are in order from the innermost.
-	Interceptors []attempt.Interceptor
+	Codec                              payload.Codec
+	// AroundStart and AroundJob are the users' interceptors of starts and of attempts, outermost first.
+	AroundStart, AroundJob []Around
+	// Interceptors are in order from the innermost, and UserInterceptors around them from the outermost.
+	Interceptors, UserInterceptors []attempt.Interceptor
 	// Backend, if not nil, is called in place of opening the database.
 	Backend func(env *attempt.Env, catalog func() *node.Catalog) Backend
 }
+
+// Around is called in place of next, for a job or a step with the name.
+type Around = func(ctx context.Context, name string, next func(context.Context) error) error
 
 // A Backend is where a runner keeps its runs.
 type Backend struct {
@@ -35,4 +42,6 @@ type Backend struct {
 	Clock store.Clock
 	// Await returns a run of the job once it has ended.
 	Await func(ctx context.Context, job, id string) (*store.Run, error)
+	// Poll calls done, which reads the run with the id, until that reports true or fails.
+	Poll func(ctx context.Context, id string, done func(context.Context) (bool, error)) error
 }

@@ -64,6 +64,8 @@ type Run struct {
 	Status `bson:",inline"`
 	Lease  `bson:",inline"`
 
+	Workflow `bson:",inline"`
+
 	// Version counts the messages posted, so that a write can depend on having seen them all.
 	Version    int64    `bson:"version"`
 	Cancel     bool     `bson:"cancel,omitempty"`
@@ -97,7 +99,7 @@ func GroupOf(id string) string {
 
 // OldestFormat is the oldest format that reads all of the run correctly.
 func (r *Run) OldestFormat() int {
-	format := Format1
+	format := r.workflowFormat()
 	if r.State == Succeeded { // Its memos are never replayed again.
 		return format
 	}
@@ -149,6 +151,10 @@ type Status struct {
 	// ParentRetries is the parent's Retries when it last started this run.
 	ParentRetries int       `bson:"parentRetries,omitempty"`
 	StartedAt     time.Time `bson:"startedAt,omitempty"`
+	// OnEnd is the job to start when the run has ended. It needs format 2.
+	OnEnd string `bson:"onEnd,omitempty"`
+	// Logged counts the records that the job had logged when it last parked. It is advisory.
+	Logged int `bson:"logged,omitempty"`
 	// Failure is the final failure. On an unfinished run it means that compensation has begun.
 	Failure   *Failure  `bson:"failure,omitempty"`
 	Handled   *Handled  `bson:"handled,omitempty"`

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tenure/tenure/runner/internal/payload"
 )
 
 // The kinds of memo. The last three are the runner's own.
@@ -20,6 +22,25 @@ const (
 	KindResult       = "result" // the outcome of a child or a compensation, which that run writes
 	KindAwait        = "await"  // a wait for a result that has a deadline, or was given up
 )
+
+// The kinds of memo that need format 2. The last two are the runner's own.
+const (
+	KindSelect   = "select"
+	KindUpdate   = "update" // the wait for a request
+	KindAnswer   = "answer" // the handler of a request
+	KindLock     = "lock"
+	KindUnlock   = "unlock"
+	KindMap      = "map"
+	KindCancel   = "cancel" // of a child
+	KindPatch    = "patch"
+	KindPage     = "page"     // outputs of a map, one a line
+	KindAnswered = "answered" // an answer of an earlier generation
+)
+
+// Named reports whether memos of a kind stand for a name that the job may use once in a pass.
+func Named(kind string) bool {
+	return kind != KindResult && kind != KindAwait && kind != KindPage && kind != KindAnswered
+}
 
 // GivenUp says how a memo's context ended before its work did.
 type GivenUp string
@@ -55,6 +76,18 @@ type Step struct {
 	// LastSeq is the run's latest Seq when the memo failed or was given up. It is advisory.
 	LastSeq int `bson:"lastSeq,omitempty"`
 
+	// Won is the case that a select chose. Ticket is the id of an update's request, or of a lock's place
+	// in the queue of the key Lock. Detached is a child that its parent's failure leaves alone. Item is
+	// one that a map has under way, and Round counts a map's writes. These need format 2.
+	Won      string `bson:"won,omitempty"`
+	Ticket   string `bson:"ticket,omitempty"`
+	Lock     string `bson:"lock,omitempty"`
+	Detached bool   `bson:"detached,omitempty"`
+	Item     bool   `bson:"item,omitempty"`
+	Round    int    `bson:"round,omitempty"`
+	// Awaits is what an unfinished wait can end on, each as Awaited gives it. It is advisory.
+	Awaits string `bson:"awaits,omitempty"`
+
 	// ChildRetries is how often the child must have been retried for its report to count. Claims and
 	// Version say when the memo was written: by which claim, or as which message. These are advisory.
 	ChildRetries int   `bson:"childRetries,omitempty"`
@@ -65,12 +98,44 @@ type Step struct {
 // Ended reports whether the step has its final outcome.
 func (s Step) Ended() bool { return !s.EndedAt.IsZero() }
 
+// Size is about what the memo takes of MaxStepBytes. The zero value takes nothing.
+func (s Step) Size() int {
+	if s.Kind == "" {
+		return 0
+	}
+	const fieldsAndTimes = 200
+	size := fieldsAndTimes + len(s.Name) + len(s.Output) + len(s.Job) + len(s.Input) + len(s.Child) +
+		len(s.Won) + len(s.Ticket) + len(s.Lock) + len(s.Awaits)
+	// Unwinding adds memos that cannot be refused, so their room is taken in advance.
+	const room = 2 << 10
+	switch s.Kind {
+	case KindChild:
+		size += room
+	case KindCompensation:
+		size += 2 * room
+	}
+	if f := s.Failure; f != nil {
+		size += len(f.Code) + len(f.Message) + len(f.Step) + len(f.Stack)
+	}
+	return size
+}
+
 // FormatOf is the oldest format that replays one of the run's memos correctly.
 func (r *Run) FormatOf(memo Step) int {
 	if memo.GivenUp != "" || !memo.Deadline.IsZero() || memo.Child != "" && memo.Child != ChildID(r.ID, memo.Name) {
 		return Format2
 	}
-	return Format1
+	switch memo.Kind {
+	case KindStep, KindSleep, KindSignal, KindChild, KindCompensation, KindUndo, KindResult, KindAwait:
+		if !memo.Detached && !memo.Item && !payload.Encoded(memo.Output) && !payload.Encoded(memo.Input) {
+			return Format1
+		}
+	case KindPatch:
+		if memo.Output == "false" { // The run stays on the path that older programs have.
+			return Format1
+		}
+	}
+	return Format2
 }
 
 // ChildID is the id of the run that a parent starts under a name, unless a child of an earlier run
@@ -106,15 +171,25 @@ func (r *Run) StepsOfKind(kind string) []Step {
 	return steps
 }
 
-// Unreported returns the memos of a kind, children or undos, whose runs have not reported.
+// Unreported returns the memos of a kind, children or undos, whose runs have not reported. It
+// leaves out detached children, for which nothing waits but the job.
 func (r *Run) Unreported(kind string) []Step {
 	return slices.DeleteFunc(r.StepsOfKind(kind), func(memo Step) bool {
 		key := KeyOf(memo.Name)
 		if kind == KindUndo {
 			key = UndoKey(key)
 		}
-		return r.Steps[ResultKey(key)].Ended()
+		return memo.Detached || r.Steps[ResultKey(key)].Ended()
 	})
+}
+
+// UnreportedIDs returns the ids of the children and compensations that Unreported gives.
+func (r *Run) UnreportedIDs() []string {
+	var ids []string
+	for _, memo := range slices.Concat(r.Unreported(KindChild), r.Unreported(KindUndo)) {
+		ids = append(ids, memo.Child)
+	}
+	return ids
 }
 
 // SetStep keeps a memo.

@@ -2,11 +2,14 @@ package store
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 )
 
 // Runs reads and writes single runs. The writes report whether their condition held.
 type Runs interface {
+	Workflows
 	Insert(ctx context.Context, runs []*Run) ([]Inserted, error)
 	Get(ctx context.Context, id string) (*Run, error)
 	// GetOutcome leaves out the input, the memos, the messages, the progress and the history.
@@ -52,6 +55,19 @@ type StepWrite struct {
 	// when it shrinks, so the signal leaves a gap, and only Compact closes the gaps.
 	Consume string
 	Compact bool
+	// With has more memos to store, and Forget the keys of memos to delete. A write whose Step has a
+	// Round is refused once a later round has landed.
+	With   map[string]Step
+	Forget []string
+}
+
+// Apply does to the memos of a copy of the run what a store does to the run's.
+func (w StepWrite) Apply(run *Run) {
+	run.SetStep(w.Key, w.Step)
+	maps.Copy(run.Steps, w.With)
+	for _, key := range w.Forget {
+		delete(run.Steps, key)
+	}
 }
 
 // A Move replaces a run's status.
@@ -70,6 +86,10 @@ type Move struct {
 	Reopen bool
 	// Reported takes the mark Relay off.
 	Reported bool
+	// Withdraw has the ids of signals that leave the inbox, and of their keys.
+	Withdraw []string
+	// Next, if set, begins a generation. The inbox and a request to cancel stay.
+	Next *Continuation
 }
 
 // Apply does to a copy of the run what a store does to the run.
@@ -88,18 +108,30 @@ func (m Move) Apply(run *Run) {
 		run.Cancel = false
 		run.Claims++
 	}
+	if withdrawn := func(id string) bool { return slices.Contains(m.Withdraw, id) }; len(m.Withdraw) > 0 {
+		run.Inbox = slices.DeleteFunc(run.Inbox, func(s Signal) bool { return withdrawn(s.ID) })
+		run.SignalKeys = slices.DeleteFunc(run.SignalKeys, withdrawn)
+	}
+	if next := m.Next; next != nil {
+		run.Generation, run.Input, run.FirstInput = next.Generation, next.Input, next.FirstInput
+		run.Steps, run.Progress, run.SignalKeys = maps.Clone(next.Steps), nil, run.LatestSignalKeys()
+	}
 }
 
 // A Message reaches an unfinished run from outside, and wakes it if it is parked. It is a request
-// to cancel, a signal, or a child's report. It never changes the run's format.
+// to cancel, a signal, a child's report or a lock's grant. It never changes the run's format.
 type Message struct {
 	At     time.Time
 	Cancel bool
 
 	Signal    *Signal
 	SignalKey string
+	// Start is set for a signal that comes with a start. The run must be of this job, and the write
+	// joins a transaction that its context carries.
+	Start string
 
 	Report *Report
+	Grant  *Grant
 }
 
 // A Report is a child's outcome. A run takes it only if it is the one that started the child, still

@@ -16,6 +16,7 @@ func (m *Store) outlines(match func(*store.Run) bool) (runs []*store.Run, _ erro
 	for _, run := range m.runs {
 		if c := *run; match(run) {
 			c.Input, c.Output, c.Steps, c.History, c.Inbox, c.SignalKeys, c.Progress = "", "", nil, nil, nil, nil, nil
+			c.FirstInput, c.Queries = "", nil
 			runs = append(runs, &c)
 		}
 	}

@@ -69,6 +69,7 @@ func (m *Store) GetOutcome(_ context.Context, id string) (*store.Run, error) {
 		return nil, store.ErrNotFound
 	}
 	run := *m.runs[id]
+	run.FirstInput = ""
 	run.Input, run.Steps, run.Inbox, run.SignalKeys, run.Progress, run.History = "", nil, nil, nil, nil, nil
 	return &run, nil
 }
@@ -109,7 +110,10 @@ func (m *Store) SaveStep(_ context.Context, h store.Hold, w store.StepWrite) (bo
 	if old.Ended() && !w.Step.Ended() && !w.Reopen || w.Version != nil && *w.Version != run.Version && !repeated {
 		return false, nil
 	}
-	if run.SetStep(w.Key, w.Step); w.Format != 0 {
+	if w.Step.Round != 0 && old.Round > w.Step.Round {
+		return false, nil
+	}
+	if w.Apply(run); w.Format != 0 {
 		run.Format = w.Format
 	}
 	run.Inbox = slices.DeleteFunc(run.Inbox, func(s store.Signal) bool { return s.ID == w.Consume })
@@ -162,12 +166,16 @@ func (m *Store) Post(_ context.Context, id string, msg store.Message) (bool, err
 	defer m.mu.Unlock()
 	run := m.runs[id]
 	switch {
-	case run == nil || run.Ended():
+	case run == nil || run.Ended() || msg.Start != "" && run.Job != msg.Start:
 		return false, nil
 	case msg.Cancel:
 		run.Cancel = true
 	case msg.Signal != nil:
 		if !takeSignal(run, *msg.Signal, msg.SignalKey) {
+			return false, nil
+		}
+	case msg.Grant != nil:
+		if !takeGrant(run, *msg.Grant) {
 			return false, nil
 		}
 	case !takeReport(run, *msg.Report):

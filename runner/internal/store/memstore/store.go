@@ -23,6 +23,7 @@ type Store struct {
 	created map[string]int
 	nodes   map[string]store.Node
 	token   int64
+	locks   map[string][]store.LockTicket
 }
 
 var _ store.Store = (*Store)(nil)

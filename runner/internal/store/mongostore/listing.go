@@ -14,7 +14,7 @@ import (
 
 // outlineFields leaves out the parts of a run that can be large.
 func outlineFields() bson.M {
-	return bson.M{"input": 0, "output": 0, "steps": 0, "history": 0, "inbox": 0, "signalKeys": 0, "progress": 0}
+	return bson.M{"input": 0, "output": 0, "steps": 0, "history": 0, "inbox": 0, "signalKeys": 0, "progress": 0, "firstInput": 0, "queries": 0}
 }
 
 func outline() *options.FindOptionsBuilder { return options.Find().SetProjection(outlineFields()) }

@@ -26,6 +26,12 @@ func (m *Store) Post(ctx context.Context, id string, msg store.Message) (bool, e
 			set["signalKeys"] = appended("signalKeys", bson.M{"$literal": msg.SignalKey})
 			require("signalKeys", bson.M{"$ne": msg.SignalKey})
 		}
+	case msg.Grant != nil:
+		ticket := msg.Grant.Result.Ticket
+		result := "steps." + store.ResultKey(ticket)
+		set[result] = versioned(msg.Grant.Result)
+		require("steps."+msg.Grant.Key+".ticket", bson.M{"$eq": ticket})
+		require(result, bson.M{"$exists": false})
 	default:
 		child := msg.Report.Child
 		result, start := "steps."+child.Parent.Key, "steps."+store.StartKey(child.Parent.Key)
@@ -40,8 +46,14 @@ func (m *Store) Post(ctx context.Context, id string, msg store.Message) (bool, e
 		}
 	}
 	set["due"] = bson.M{"$cond": bson.A{bson.M{"$in": bson.A{"$state", wakes}}, bson.M{"$min": bson.A{"$due", msg.At}}, "$due"}}
-	defer m.transactions.unblock(ctx)()
-	return matched(m.runs.UpdateOne(detach(ctx), filter, bson.A{bson.M{"$set": set}}, options.UpdateOne().SetHint(idIndex)))
+	if msg.Start != "" {
+		require("job", bson.M{"$eq": msg.Start})
+	}
+	if msg.Start == "" || !InTransaction(ctx) {
+		defer m.transactions.unblock(ctx)()
+		ctx = detach(ctx)
+	}
+	return matched(m.runs.UpdateOne(ctx, filter, bson.A{bson.M{"$set": set}}, options.UpdateOne().SetHint(idIndex)))
 }
 
 func nextVersion() bson.M { return bson.M{"$add": bson.A{"$version", 1}} }

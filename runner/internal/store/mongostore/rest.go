@@ -29,7 +29,6 @@ func (m *Store) rests(ctx context.Context, filter bson.M, known map[string]store
 		ids, knowns = append(ids, id), append(knowns, bson.M{"claims": k.Claims, "version": k.Version})
 	}
 	ofThisRun := bson.M{"$arrayElemAt": bson.A{knowns, bson.M{"$indexOfArray": bson.A{bson.M{"$literal": ids}, "$_id"}}}}
-	memos := bson.M{"$objectToArray": bson.M{"$ifNull": bson.A{"$steps", bson.M{}}}}
 	lacksMemo := bson.M{"$or": bson.A{
 		bson.M{"$gte": bson.A{"$$this.v.claims", "$known.claims"}},
 		bson.M{"$gt": bson.A{"$$this.v.version", "$known.version"}},
@@ -40,9 +39,9 @@ func (m *Store) rests(ctx context.Context, filter bson.M, known map[string]store
 		bson.M{"$match": filter},
 		bson.M{"$set": bson.M{"known": ofThisRun}},
 		bson.M{"$set": bson.M{
-			"steps": bson.M{"$arrayToObject": those(memos, lacksMemo)},
+			"steps": bson.M{"$arrayToObject": those(memos(), lacksMemo)},
 			"inbox": those(unread(), lacksSignal),
-			"whole": bson.M{"steps": bson.M{"$size": memos}, "signals": bson.M{"$size": unread()}},
+			"whole": bson.M{"steps": bson.M{"$size": memos()}, "signals": bson.M{"$size": unread()}},
 		}},
 		bson.M{"$unset": bson.A{"known", "history", "signalKeys"}})
 }

@@ -29,7 +29,7 @@ func (m *Store) Get(ctx context.Context, id string) (*store.Run, error) {
 
 // GetOutcome implements store.Runs.
 func (m *Store) GetOutcome(ctx context.Context, id string) (*store.Run, error) {
-	small := bson.M{"input": 0, "steps": 0, "inbox": 0, "signalKeys": 0, "progress": 0, "history": 0}
+	small := bson.M{"input": 0, "firstInput": 0, "steps": 0, "inbox": 0, "signalKeys": 0, "progress": 0, "history": 0}
 	return findOne[store.Run](ctx, m.runs, byID(id), "run", id, options.FindOne().SetProjection(small))
 }
 
@@ -44,7 +44,13 @@ func (m *Store) SaveStep(ctx context.Context, h store.Hold, s store.StepWrite) (
 		repeated := bson.M{field + ".endedAt": s.Step.EndedAt}
 		w.conditions = append(w.conditions, bson.E{Key: "$or", Value: bson.A{bson.M{"version": *s.Version}, repeated}})
 	}
+	if s.Step.Round != 0 {
+		w.conditions = append(w.conditions, bson.E{Key: field + ".round", Value: notAbove(s.Step.Round)})
+	}
 	set := bson.D{{Key: field, Value: s.Step}}
+	for key, memo := range s.With {
+		set = append(set, bson.E{Key: "steps." + key, Value: memo})
+	}
 	if s.Format != 0 {
 		set = append(set, bson.E{Key: "v", Value: s.Format})
 	}
@@ -57,12 +63,19 @@ func (m *Store) SaveStep(ctx context.Context, h store.Hold, s store.StepWrite) (
 		set = append(set, bson.E{Key: "inbox.$[taken]", Value: bson.M{"id": ""}})
 		w.arrayFilter = bson.M{"taken.id": s.Consume}
 	}
+	if len(s.Forget) > 0 {
+		unset := bson.M{}
+		for _, key := range s.Forget {
+			unset["steps."+key] = ""
+		}
+		update = append(update, bson.E{Key: "$unset", Value: unset})
+	}
 	return m.writeRepeatable(ctx, w, append(update, bson.E{Key: "$set", Value: set}))
 }
 
 // SaveProgress implements store.Runs.
 func (m *Store) SaveProgress(ctx context.Context, h store.Hold, p store.Progress) (bool, error) {
-	notOvertaken := bson.D{{Key: "progress.seq", Value: bson.M{"$not": bson.M{"$gt": p.Seq}}}}
+	notOvertaken := bson.D{{Key: "progress.seq", Value: notAbove(p.Seq)}}
 	return m.writeRepeatable(ctx, write{hold: h, conditions: notOvertaken}, bson.D{{Key: "$set", Value: bson.M{"progress": p}}})
 }
 
@@ -90,8 +103,9 @@ func updateOf(move store.Move) bson.D {
 	to := move.To
 	update := bson.D{{Key: "$set", Value: struct {
 		store.Status `bson:",inline"`
-		Format       int `bson:"v,omitempty"`
-	}{to, move.Format}}}
+		Format       int    `bson:"v,omitempty"`
+		Next         bson.M `bson:",inline"`
+	}{to, move.Format, continuation(move.Next)}}}
 	var unset bson.D
 	dropIf := func(gone bool, fields ...string) {
 		for _, field := range fields {
@@ -103,7 +117,9 @@ func updateOf(move store.Move) bson.D {
 	dropIf(to.Queue == "", "queue", "due")
 	dropIf(!to.Slot, "slot")
 	dropIf(move.Reported, "relay")
-	dropIf(move.Reopen, "failures", "streak", "startedAt", "failure", "handled", "endedAt", "expiresAt", "cancel")
+	dropIf(move.Reopen, "failures", "streak", "startedAt", "failure", "handled", "endedAt", "expiresAt", "cancel", "logged")
+	dropIf(move.Next != nil, "failures", "streak", "startedAt", "logged", "progress")
+	dropIf(move.Next != nil && len(move.Next.Steps) == 0, "steps")
 	for _, key := range move.Forget {
 		dropIf(true, "steps."+key)
 	}
@@ -113,9 +129,21 @@ func updateOf(move store.Move) bson.D {
 	if move.Reopen { // A write that is still on its way from before the run ended must not fit it again.
 		update = append(update, bson.E{Key: "$inc", Value: bson.M{"claims": 1}})
 	}
+	if len(move.Withdraw) > 0 {
+		update = append(update, bson.E{Key: "$pull", Value: bson.M{"inbox": bson.M{"id": in(move.Withdraw)}, "signalKeys": in(move.Withdraw)}})
+	}
+	var push bson.D
+	keepLast := func(field string, n int, added bson.A) {
+		push = append(push, bson.E{Key: field, Value: bson.D{{Key: "$each", Value: added}, {Key: "$slice", Value: -n}}})
+	}
 	if move.Attempt != nil {
-		last := bson.D{{Key: "$each", Value: []*store.Attempt{move.Attempt}}, {Key: "$slice", Value: -store.MaxHistory}}
-		update = append(update, bson.E{Key: "$push", Value: bson.D{{Key: "history", Value: last}}})
+		keepLast("history", store.MaxHistory, bson.A{move.Attempt})
+	}
+	if move.Next != nil {
+		keepLast("signalKeys", store.KeptSignalKeys, bson.A{})
+	}
+	if len(push) > 0 {
+		update = append(update, bson.E{Key: "$push", Value: push})
 	}
 	return update
 }

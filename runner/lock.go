@@ -1,0 +1,88 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/replay"
+	"github.com/tenure/tenure/runner/internal/store"
+)
+
+// Lock is a step that waits until the run alone, of all in the namespace, holds key. Runs get a key
+// in the order in which they asked, and are parked until then. It returns a fence token, which is
+// higher than that of every earlier holder. The key is exact text of 1 to 256 bytes.
+//
+// The lock is the run's and not a node's: it has no TTL, and is held through sleeps, retries and the
+// death of nodes. It is freed by [Unlock], or when the run ends, after its compensations. If a later
+// attempt or [Runner.Retry] comes to work under a lock that has been freed, Lock waits for it again,
+// and returns a new token.
+//
+// A run that locks a key that it holds fails with [CodeInvalid]. Deadlocks between runs are not
+// detected, so take several keys in one order, or give ctx a deadline.
+func Lock(ctx context.Context, name, key string) (token int64, _ error) {
+	c, err := replay.Enter(ctx, name, store.KindLock)
+	if err != nil {
+		return 0, err
+	}
+	defer c.Leave()
+	if err := failure.CheckName("key", key, maxID); err != nil {
+		return 0, c.Fail(failure.Invalid("%v", err))
+	}
+	if c.Memo.Lock != "" && c.Memo.Lock != key {
+		return 0, c.Fail(failure.Invalid("it is stored for the key %q, but is now for %q; give it a new name", c.Memo.Lock, key))
+	}
+	if err := c.Lock(ctx, key); err != nil {
+		return 0, err
+	}
+	return resultOf[int64](c, "lock")
+}
+
+// Unlock is a step that frees the lock that [Lock] took under name. Without one it fails the run, with
+// [CodeInvalid]. It may be deferred, but compensations then run without the lock.
+func Unlock(ctx context.Context, name string) error { return replay.Unlock(ctx, name) }
+
+// LockInfo describes a key that runs lock.
+type LockInfo struct {
+	// Holder is the id of the run that holds the key, or "" if it is free. Token is that run's, and 0
+	// while the key is being handed over.
+	Holder string `json:"holder,omitempty"`
+	Token  int64  `json:"token,omitempty"`
+	// Waiters are the ids of the runs that wait for it, in order.
+	Waiters []string `json:"waiters,omitempty"`
+}
+
+// DescribeLock returns who holds a key of [Lock], and who waits for it.
+func (r *Runner) DescribeLock(ctx context.Context, key string) (LockInfo, error) {
+	info, err := r.describeLock(ctx, key)
+	if err != nil {
+		return LockInfo{}, fmt.Errorf("describe lock %.300q: %w", key, err)
+	}
+	return info, nil
+}
+
+func (r *Runner) describeLock(ctx context.Context, key string) (info LockInfo, _ error) {
+	if err := failure.CheckName("key", key, maxID); err != nil {
+		return info, err
+	}
+	queue, err := r.backend.Store.LockQueue(ctx, key, store.MaxLockQueue)
+	if err != nil || len(queue) == 0 {
+		return info, err
+	}
+	info.Holder = queue[0].Run
+	for _, waiter := range queue[1:] {
+		info.Waiters = append(info.Waiters, waiter.Run)
+	}
+	holder, err := r.backend.Store.GetTicket(ctx, info.Holder, queue[0].ID)
+	if errors.Is(err, ErrNotFound) {
+		return info, nil
+	} else if err != nil {
+		return info, err
+	}
+	if grant := holder.Steps[store.ResultKey(queue[0].ID)]; grant.Ended() {
+		info.Token, err = strconv.ParseInt(grant.Output, 10, 64)
+	}
+	return info, err
+}
