@@ -85,7 +85,9 @@ func Parse(expr string, opts ...Option) (*Schedule, error) {
 	}
 	o := options{loc: time.UTC}
 	for _, opt := range opts {
-		opt(&o)
+		if opt != nil {
+			opt(&o)
+		}
 	}
 	s, err := parse(strings.Fields(expr), o.loc)
 	if err != nil {
