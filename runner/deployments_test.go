@@ -77,6 +77,20 @@ func TestTheLeastPrivileges(t *testing.T) {
 	})
 }
 
+func TestARateLimitNamesThePrivilegeThatItLacksAndHoldsUpNoOtherJob(t *testing.T) {
+	t.Parallel()
+	uri := mongotest.URIOn(t, mongotest.Start(t, mongod.WithAuth()))
+	n := newNode(t, connectWith(t, uri, "find insert update remove listIndexes createIndex changeStream"))
+	rated := must(define(n, "rated", nothing, runner.WithRateLimit(5, time.Second)).Start(t.Context(), 0, runner.WithPriority(1)))(t)
+	keyed := must(define(n, "keyed", nothing, runner.WithKeyLimit(1)).Start(t.Context(), 0, runner.WithKey("k")))(t)
+	n.start()
+	succeeds(t, keyed)
+	equal(t, "the log names the collection", n.logged("createIndex on tenure_default_rates"), true)
+	mongotest.Eventually(t, "the node's notice", func() bool { return len(must(n.ListJobs(t.Context()))(t)) > 0 })
+	_, err := n.DescribeRun(t.Context(), rated.ID())
+	mentions(t, err, "createIndex on tenure_default_rates")
+}
+
 func TestASmallConnectionPoolIsEnough(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]uint64{"one": 1, "two": 2}, func(t *testing.T, _ string, size uint64) {

@@ -114,7 +114,7 @@ func checkJob(d *definition) error {
 	if d.ClusterLimit < 0 || d.ClusterLimit > maxClusterLimit {
 		return store.Invalid("cluster limit %d must be between 0 and %d", d.ClusterLimit, maxClusterLimit)
 	}
-	return errors.Join(failure.CheckName("job name", d.Name, maxName), d.Backoff.Check())
+	return errors.Join(failure.CheckName("job name", d.Name, maxName), d.Backoff.Check(), checkLimits(d))
 }
 
 // Remote names a job that other nodes have defined, to start and query it without having its code.

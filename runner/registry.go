@@ -71,6 +71,9 @@ func (r *Runner) addJob(def *definition) error {
 		if c.Jobs[def.Name] != nil {
 			return store.Invalid("it is defined already")
 		}
+		if err := checkShared(def, c); err != nil {
+			return err
+		}
 		c.Jobs[def.Name] = def
 		return nil
 	})

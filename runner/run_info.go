@@ -76,9 +76,11 @@ type RunInfo struct {
 // RunDetails is all that is stored of a run.
 type RunDetails struct {
 	RunInfo
-	Labels map[string]string `json:"labels,omitempty"`
-	Input  json.RawMessage   `json:"input"`
-	Output json.RawMessage   `json:"output,omitempty"`
+	// Blocked is set for a run that is due, and waits for more than its turn.
+	Blocked *Blocked          `json:"blocked,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	Input   json.RawMessage   `json:"input"`
+	Output  json.RawMessage   `json:"output,omitempty"`
 	// Progress is the last heartbeat's.
 	Progress json.RawMessage `json:"progress,omitempty"`
 	// History has the last 20 times that a node took the run up, oldest first, less a running one.
@@ -132,13 +134,17 @@ type StepInfo struct {
 // DescribeRun returns a run with its history and steps. A value that this runner cannot decode is given
 // as a JSON string of what is stored.
 func (r *Runner) DescribeRun(ctx context.Context, id string) (RunDetails, error) {
+	var blocked *Blocked
 	run, err := r.backend.Store.Get(ctx, id)
+	if err == nil {
+		blocked, err = r.blocked(ctx, run)
+	}
 	if err != nil {
 		return RunDetails{}, fmt.Errorf("describe run %.300q: %w", id, err)
 	}
 	reveal(r.env.Codec, run)
 	d := RunDetails{
-		RunInfo: describeRun(run), Labels: decodeLabels(run.Labels), Input: rawJSON(run.Input), Output: rawJSON(run.Output),
+		RunInfo: describeRun(run), Blocked: blocked, Labels: decodeLabels(run.Labels), Input: rawJSON(run.Input), Output: rawJSON(run.Output),
 		History: []AttemptInfo{}, Steps: describeSteps(run),
 	}
 	if run.Progress != nil {

@@ -151,6 +151,8 @@ func configureSchedule(expr string, opts []ScheduleOption) (store.Spec, error) {
 		return spec, fmt.Errorf("catch-up policy %q is not one of %q", spec.CatchUp, catchUps)
 	case spec.Window != 0 && spec.Window < time.Second:
 		return spec, fmt.Errorf("catch-up window %v must be at least 1s", spec.Window)
+	case spec.Priority < -store.MaxPriority || spec.Priority > store.MaxPriority:
+		return spec, priorityError("WithSchedulePriority", spec.Priority)
 	case spec.Jitter < 0:
 		return spec, fmt.Errorf("jitter %v must not be negative", spec.Jitter)
 	case !spec.End.IsZero() && spec.End.Before(spec.Start):

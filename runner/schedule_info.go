@@ -29,6 +29,7 @@ type ScheduleInfo struct {
 	End            time.Time     `json:"end,omitzero"`
 	PauseOnFailure bool          `json:"pauseOnFailure"`
 	AnyNode        bool          `json:"anyNode"`
+	Priority       int           `json:"priority,omitempty"`
 
 	// Stored is false for a declared schedule, which is Dormant while the leader lacks it.
 	Stored  bool   `json:"stored"`
@@ -140,7 +141,7 @@ func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {
 	info := ScheduleInfo{
 		Name: s.Name, Job: spec.Job, Input: rawJSON(spec.Input), Expr: spec.Expr, Zone: spec.Zone,
 		Overlap: Overlap(spec.Overlap), CatchUp: CatchUp(spec.CatchUp), CatchUpWindow: spec.Window, Jitter: spec.Jitter,
-		Start: spec.Start, End: spec.End, PauseOnFailure: spec.PauseOnFailure, AnyNode: spec.AnyNode,
+		Start: spec.Start, End: spec.End, PauseOnFailure: spec.PauseOnFailure, AnyNode: spec.AnyNode, Priority: spec.Priority,
 		Stored: spec.Stored, Dormant: f.Dormant, Paused: f.Paused, Note: f.Note, Next: []time.Time{},
 		Fired: f.Fired, Waiting: len(f.Pending), Skipped: f.Skipped, Dropped: f.Dropped,
 	}

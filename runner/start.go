@@ -161,7 +161,10 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if run.Labels, err = encodeLabels("WithLabels", c.labels); err != nil {
 		return nil, err
 	}
-	return run, errors.Join(c.order.apply(run), c.merge(run, j.r.backend.Clock), c.addSignal(j.r.env.Codec, run))
+	if err := errors.Join(c.merge(run, j.r.backend.Clock), c.addSignal(j.r.env.Codec, run)); err != nil {
+		return nil, err
+	}
+	return run, c.order.apply(run, j.r.env.Runs.NextSeq())
 }
 
 func (c *startConfig) runID() (string, error) {

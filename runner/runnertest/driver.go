@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/lease"
 	"github.com/tenure/tenure/runner/internal/node"
+	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/memstore"
 )
@@ -26,6 +28,7 @@ type driver struct {
 	catalog func() *node.Catalog
 
 	driving sync.Mutex
+	picker  *order.Picker
 	// declined has the runs that the kit's codec cannot decode.
 	declined []string
 
@@ -60,7 +63,7 @@ func (d *driver) next(by time.Time) bool {
 	ctx, catalog := context.Background(), d.jobs()
 	pauses, _ := d.store.PausedJobs(ctx)
 	jobs := slices.DeleteFunc(slices.Clone(catalog.Names()), func(job string) bool { return pauses[job].Job != "" })
-	search := store.Search{Queues: []store.Queue{store.AnyNode}, Jobs: jobs, By: by, Except: d.declined, Limit: 1}
+	search := store.Search{Queues: []store.Queue{store.AnyNode, store.AnyTurn, store.Later}, Jobs: jobs, By: by, Except: d.declined, Limit: 1}
 	due, _ := d.store.Candidates(ctx, search)
 	if len(due) == 0 {
 		return false
@@ -68,7 +71,7 @@ func (d *driver) next(by time.Time) bool {
 	d.clock.AdvanceTo(due[0].Due)
 	now, ttl := d.clock.Now(), d.env.Runs.TTL
 	runs, _ := d.store.Claim(ctx, store.Claim{
-		IDs: []string{due[0].ID}, Queues: search.Queues, Until: now.Add(ttl.Duration()),
+		IDs: []string{d.pick(ctx, jobs)}, Queues: search.Queues, Until: now.Add(ttl.Duration()),
 		Lease: store.Lease{Claim: uuid.NewString(), Node: nodeName, ClaimedAt: now},
 	})
 	for _, run := range runs {
@@ -80,6 +83,39 @@ func (d *driver) next(by time.Time) bool {
 		l.Close()
 	}
 	return true
+}
+
+// pick returns the id of the run that a node would take first, when at least one is due.
+func (d *driver) pick(ctx context.Context, jobs []string) string {
+	search := store.Search{Queues: []store.Queue{store.Later}, Jobs: jobs, By: d.clock.Now(), Except: d.declined, Limit: math.MaxInt}
+	woken, _ := d.store.Candidates(ctx, search)
+	for _, run := range woken {
+		_ = d.store.Wake(ctx, []string{run.ID}, search.By)
+	}
+	search.Queues, search.Limit = []store.Queue{store.AnyNode}, 1
+	plain, _ := d.store.Candidates(ctx, search)
+	search.Queues, _ = d.store.Occupied(ctx, []store.Queue{store.AnyTurn})
+	var first oneRun
+	_, _ = d.picker.Fill(ctx, &first, order.Work{Search: search, Plain: plain})
+	return first.id
+}
+
+// oneRun is an order.Batch that takes the first run that it is offered.
+type oneRun struct{ id string }
+
+func (b *oneRun) Room() int {
+	if b.id == "" {
+		return 1
+	}
+	return 0
+}
+
+func (b *oneRun) Offer(_ context.Context, runs []store.Candidate) ([]order.Verdict, error) {
+	verdicts := make([]order.Verdict, len(runs))
+	if b.id == "" && len(runs) > 0 {
+		b.id, verdicts[0] = runs[0].ID, order.Taken
+	}
+	return verdicts, nil
 }
 
 func (d *driver) advance(by time.Duration) {

@@ -6,6 +6,7 @@
 // [Kit.Advance], [runner.Run.Result] and [runner.Update.Send]. The last two skip as much time as the
 // run needs.
 //
+// Priorities, the turns of keys and the pauses of jobs apply. Limits are checked but hold no run back.
 // Schedules are checked but do not fire, and the calls that list or control them return an error.
 // A run fails if it races waits in goroutines and more than one of them completes, because a later
 // attempt could then pick another winner. The timeouts of an attempt and of a heartbeat
@@ -21,6 +22,7 @@ import (
 	"github.com/tenure/tenure/runner"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/node"
+	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/setup"
 	"github.com/tenure/tenure/runner/internal/store/memstore"
 )
@@ -76,6 +78,7 @@ func New(opts ...Option) *Kit {
 			// Time passes only between attempts, so every wait parks.
 			env.ShortWait, env.Home = 0, "kit-"+uuid.NewString()[:8]
 			k.driver = driver{store: memstore.New(&k.clock), clock: &k.clock, env: env, catalog: catalog}
+			k.driver.picker = order.NewPicker(k.driver.store)
 			return setup.Backend{Store: k.driver.store, Clock: &k.clock, Await: k.driver.await, Poll: k.driver.poll}
 		}
 	}

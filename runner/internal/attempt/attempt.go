@@ -28,6 +28,8 @@ type Job struct {
 	ClusterLimit                     int
 	// Limits has all but the cluster limit.
 	Limits []store.Limit
+	// Refusal is why its options do not make a job.
+	Refusal error
 }
 
 // Env is what all attempts of a runner share.
@@ -45,8 +47,10 @@ type Env struct {
 type Attempt struct {
 	Lease   *lease.Lease
 	Journal *replay.Journal
-	env     *Env
-	job     *Job
+	// OnCall, if not nil, is called right before each call of the job.
+	OnCall func()
+	env    *Env
+	job    *Job
 	// run is the journal's. Outside its View, only what an attempt never changes may be read.
 	run      *store.Run
 	declined bool
@@ -141,7 +145,12 @@ func (a *Attempt) work(ctx context.Context) lifecycle.Event {
 		defer a.Journal.OnProgress(func() {})
 	}
 	a.logStart()
-	return a.passes(ctx, func(ctx context.Context) (string, error) { return a.job.Call(ctx, a.run.Input) })
+	return a.passes(ctx, func(ctx context.Context) (string, error) {
+		if a.OnCall != nil {
+			a.OnCall()
+		}
+		return a.job.Call(ctx, a.run.Input)
+	})
 }
 
 func (a *Attempt) runTimedOut() error {

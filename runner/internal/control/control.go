@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -34,7 +35,12 @@ type Runs struct {
 	Exclusive func(ctx context.Context, schedule string) (bool, error)
 	// Describe gives the input for the hook of a run that has ended.
 	Describe func(*store.Run) (string, error)
+
+	seq atomic.Int64
 }
+
+// NextSeq numbers this process's starts, for store.Turn.
+func (r *Runs) NextSeq() int64 { return r.seq.Add(1) }
 
 // Event returns an event that happens now.
 func (r *Runs) Event(kind lifecycle.Kind) lifecycle.Event {

@@ -32,6 +32,13 @@ func (t *transition) queue(state string, due time.Time) {
 	if due.After(t.Now) {
 		t.Move.Version = new(t.run.Version)
 	}
+	switch turn := t.run.Turn; {
+	case turn == nil:
+	case due.After(t.Now) || t.Kind == Retried || t.Kind == Continued: // It gets a new place when it wakes.
+		t.Move.To.Queue = store.Later
+	default: // It keeps its place, and is due by every node's clock.
+		t.Move.To.Due = store.Earliest(t.Move.To.Due, turn.At)
+	}
 }
 
 // record adds the attempt to the history.

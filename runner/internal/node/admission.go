@@ -5,9 +5,11 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -35,6 +37,17 @@ type ticket struct {
 	// term is the leader's token, if the run needs the leader.
 	term    int64
 	returns []func()
+	// beginBy, if set, is when the ticket is no longer good for calling the job, and begins are told of that call.
+	beginBy time.Time
+	begins  []func()
+	// keyFull says that no further run of the job and key can pass now.
+	keyFull bool
+}
+
+func (t *ticket) begin() {
+	for _, begin := range t.begins {
+		begin()
+	}
 }
 
 // giveBack returns what the gates gave.
@@ -48,6 +61,8 @@ func (t *ticket) giveBack() {
 type admission struct {
 	slots      *slots
 	pauses     *pauses
+	keys       *keyLimits
+	rates      *rateLimits
 	limits     *clusterLimits
 	leadership *leadership
 	gates      []gate
@@ -56,7 +71,10 @@ type admission struct {
 func newAdmission(s *site, l *leadership, room *wake.Alarm) *admission {
 	a := &admission{slots: &slots{free: s.Concurrency, alarm: room}, limits: &clusterLimits{site: s, alarm: room}, leadership: l}
 	a.pauses = newPauses(s, room)
-	a.gates = []gate{a.pauses, l, a.slots, a.limits}
+	a.keys = &keyLimits{site: s, alarm: room, held: map[jobKey]int{}, passed: map[jobKey]int{}}
+	a.rates = &rateLimits{site: s, alarm: room, reservations: &reservations{site: s, alarm: room}, closed: map[string]time.Time{}}
+	// Those come last that hold something which must be given back if another refuses.
+	a.gates = []gate{a.pauses, l, a.keys, a.rates, a.slots, a.limits}
 	return a
 }
 
@@ -92,23 +110,32 @@ func (a *admission) read(ctx context.Context, c *Catalog, runs []store.Candidate
 }
 
 // admit returns a ticket for the run, or nil.
-func (a *admission) admit(job *attempt.Job, run store.Candidate) *ticket {
+func (a *admission) admit(job *attempt.Job, run store.Candidate) (*ticket, order.Verdict) {
 	t := &ticket{}
 	for _, g := range a.gates {
-		if !g.pass(job, run, t) {
-			t.giveBack()
-			return nil
+		last := t.keyFull
+		if t.keyFull = false; !g.pass(job, run, t) {
+			if t.giveBack(); t.keyFull {
+				return nil, order.KeyFull
+			}
+			return nil, order.JobFull
 		}
+		t.keyFull = t.keyFull || last
 	}
-	return t
+	if t.keyFull {
+		return t, order.TakenLast
+	}
+	return t, order.Taken
 }
 
 // admitNew is admit for a run that is not stored yet. It must not overtake those that are.
 func (a *admission) admitNew(ctx context.Context, job *attempt.Job, run *store.Run) *ticket {
-	if job.ClusterLimit > 0 || a.slots.contended() || a.pauses.refresh(ctx) != nil || a.pauses.paused(job.Name) {
+	limited := job.ClusterLimit > 0 || len(job.Limits) > 0
+	if limited || run.Turn != nil || a.slots.contended() || a.pauses.refresh(ctx) != nil || a.pauses.paused(job.Name) {
 		return nil
 	}
-	return a.admit(job, store.Candidate{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due})
+	t, _ := a.admit(job, store.Candidate{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due})
+	return t
 }
 
 // searched is called after each search. With backlog, more runs are due than it could take.

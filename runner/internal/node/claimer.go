@@ -30,6 +30,7 @@ type claimer struct {
 	site     *site
 	attempts *attempts
 	peers    *peers
+	keys     *keyLimits
 	cache    cache
 
 	mu sync.Mutex
@@ -52,26 +53,36 @@ type claimed struct {
 // execute claims the runs and begins their attempts. Each ticket is given back when it is of no more
 // use. It reports whether any run had gone to another node.
 func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost bool, _ error) {
-	claim := store.Claim{Queues: []store.Queue{store.AnyNode}}
+	claim := store.Claim{Queues: []store.Queue{store.AnyNode, store.AnyTurn}}
 	waiting := make(map[string]admittedRun, len(admitted))
 	for _, run := range admitted {
 		if claim.IDs, waiting[run.ID] = append(claim.IDs, run.ID), run; run.ticket.term != 0 && claim.Lease.Term == 0 {
-			claim.Queues, claim.Lease.Term = append(claim.Queues, store.Leader), run.ticket.term
+			claim.Queues, claim.Lease.Term = append(claim.Queues, store.Leader, store.LeaderTurn), run.ticket.term
 		}
 	}
 	got, err := c.take(catalog, claim)
 	fenced := c.fence(got)
-	for _, a := range got {
-		admitted := waiting[a.run.ID]
+	won := make([]admittedRun, len(got))
+	for i, a := range got {
+		won[i] = waiting[a.run.ID]
 		delete(waiting, a.run.ID)
+	}
+	refused := c.keys.confirm(catalog, won, c.skipped())
+	for i, a := range got {
+		admitted := won[i]
+		a.OnCall = admitted.ticket.begin
 		a.Lease.Depend(admitted.ticket.guards...)
 		do := a.Execute
 		// The id may have passed to another run since the search.
-		if a.run.Job != admitted.Job || a.run.ReadyQueue() != admitted.Queue || a.run.Origin != nil && !fenced {
+		other := a.run.Job != admitted.Job || a.run.ReadyQueue() != admitted.Queue || a.run.Key != admitted.Turn.Key
+		if other || refused[a.run.ID] || a.run.Origin != nil && !fenced {
 			do = a.Release
 		}
 		c.attempts.busy.Go(func() {
 			defer admitted.ticket.giveBack()
+			if by := admitted.ticket.beginBy; !by.IsZero() && c.site.clock.Latest().Add(c.site.ttl.Duration()/10).After(by) {
+				do = a.Release
+			}
 			c.finish(a.Attempt, do())
 		})
 	}

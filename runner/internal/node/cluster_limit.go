@@ -27,7 +27,7 @@ const (
 
 var errPermitLost = failure.New(failure.Interruption, failure.CodeInterrupted, "cut short: the permit of the job's cluster limit was lost")
 
-// clusterLimits is the gate of jobs with a cluster limit. Each attempt has a permit of the job's
+// clusterLimits is the gate of jobs with a cluster limit or a shared one. Each attempt has a permit of the job's
 // semaphore, which nodes of every release share.
 type clusterLimits struct {
 	site  *site
@@ -40,8 +40,21 @@ type clusterLimits struct {
 
 // A limit is a job's as one definition has it.
 type limit struct {
-	job  string
-	size int
+	semaphore string
+	size      int
+}
+
+// limitOf gives the job's cluster limit, or the one that it shares. Its size is 0 if it has neither.
+func limitOf(job *attempt.Job) limit {
+	for _, l := range job.Limits {
+		if l.Shared != "" && l.Per == 0 {
+			return limit{"shared:" + l.Shared, l.Max}
+		}
+	}
+	if job.ClusterLimit == 0 {
+		return limit{}
+	}
+	return limit{"job:" + job.Name, job.ClusterLimit}
 }
 
 // permits is this node's share of one limit.
@@ -60,7 +73,7 @@ type permit struct {
 
 // pool returns a job's permits. The caller holds mu.
 func (c *clusterLimits) pool(job *attempt.Job) *permits {
-	key := limit{job.Name, job.ClusterLimit}
+	key := limitOf(job)
 	if c.pools[key] == nil {
 		if c.pools == nil {
 			c.pools = map[limit]*permits{}
@@ -71,7 +84,7 @@ func (c *clusterLimits) pool(job *attempt.Job) *permits {
 }
 
 func (c *clusterLimits) room(job *attempt.Job) int {
-	if job.ClusterLimit == 0 {
+	if limitOf(job).size == 0 {
 		return unlimited
 	}
 	c.mu.Lock()
@@ -80,11 +93,11 @@ func (c *clusterLimits) room(job *attempt.Job) int {
 	if p.sought > 0 {
 		return len(p.idle)
 	}
-	return len(p.idle) + min(maxSought, job.ClusterLimit-p.held)
+	return len(p.idle) + min(maxSought, limitOf(job).size-p.held)
 }
 
 func (c *clusterLimits) pass(job *attempt.Job, _ store.Candidate, t *ticket) bool {
-	if job.ClusterLimit == 0 {
+	if limitOf(job).size == 0 {
 		return true
 	}
 	c.mu.Lock()
@@ -156,11 +169,11 @@ func (c *clusterLimits) adjust(backlog bool) {
 func (c *clusterLimits) seek(key limit, p *permits) {
 	s := c.site
 	var granted *mongolock.Lease
-	sem, err := semaphore.New(s.Locks, "job:"+key.job, key.size, semaphore.WithTTL(s.ttl.Duration()), semaphore.WithOwner(s.Name))
+	sem, err := semaphore.New(s.Locks, key.semaphore, key.size, semaphore.WithTTL(s.ttl.Duration()), semaphore.WithOwner(s.Name))
 	if err == nil {
 		granted, err = sem.Acquire(s.taking, 1)
 	}
-	what := "claim runs of " + key.job
+	what := "take a permit of " + key.semaphore
 	if s.taking.Err() != nil {
 		s.poller.Forget(what)
 	} else if s.poller.Report(what, err); err != nil {

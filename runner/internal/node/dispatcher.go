@@ -2,10 +2,12 @@ package node
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -18,8 +20,10 @@ type dispatcher struct {
 	claims    *claimer
 	peers     *peers
 	standby   *standby
+	turns     *turnQueues
 
 	// Only Run's goroutine has these.
+	picker *order.Picker
 	survey survey
 	// left has the runs of a backlog that were left to other nodes, and since when.
 	left map[string]time.Time
@@ -39,11 +43,13 @@ func (d *dispatcher) Run() {
 
 // hear sets the alarm for a run that is due, or will be.
 func (d *dispatcher) hear(e store.Event) {
-	switch {
+	switch d.turns.hear(e); {
 	case e.Claimed:
 		d.standby.claimed(e.ID)
+	case e.Due.IsZero() && (e.Queue == store.AnyTurn || e.Queue == store.LeaderTurn): // Some node has woken it.
+		d.alarm.Ring()
 	case e.Due.IsZero() || e.Queue == store.Held || e.Job != "" && d.site.Catalog().Jobs[e.Job] == nil:
-	case e.Queue != store.Leader:
+	case !e.Queue.NeedsLeader():
 		d.standby.expect(e, d.peers.delay(e.ID))
 	case d.admission.leadership.leads():
 		d.alarm.Set(e.Due)
@@ -52,6 +58,7 @@ func (d *dispatcher) hear(e store.Event) {
 
 func (d *dispatcher) look(ctx context.Context) error {
 	catalog := d.site.Catalog()
+	d.admission.rates.reservations.settle(ctx)
 	if err := d.admission.pauses.watch(ctx, catalog); err != nil {
 		return err
 	}
@@ -61,32 +68,30 @@ func (d *dispatcher) look(ctx context.Context) error {
 		return nil
 	}
 	wanted := min(search.Limit, maxClaim)
-	due, more, err := d.search(ctx, search, wanted)
-	if err := d.admission.read(ctx, catalog, due); err != nil {
-		return err
-	}
-	var admitted []admittedRun
-	bytes := 0
-	for _, run := range due {
-		if bytes += run.Size; len(admitted) == wanted || len(admitted) > 0 && bytes > maxClaimBytes {
-			more = true
-			break
+	b := d.admission.newBatch(catalog, wanted)
+	more, err := d.fill(ctx, b, search)
+	admitted := d.admission.rates.reserve(ctx, b)
+	// What was admitted before an error is in the right order all the same.
+	if d.admission.searched(more); len(admitted) > 0 {
+		lost, claimErr := d.claims.execute(catalog, admitted)
+		if err = errors.Join(err, claimErr); lost {
+			d.alarm.Ring()
 		}
-		if t := d.admission.admit(catalog.Jobs[run.Job], run); t != nil {
-			admitted = append(admitted, admittedRun{run, t})
-		} else if bytes -= run.Size; d.admission.slots.room(nil) == 0 {
-			more = true
-			break
-		}
-	}
-	if d.admission.searched(more); err != nil || len(admitted) == 0 {
-		return err
-	}
-	lost, err := d.claims.execute(catalog, admitted)
-	if lost {
-		d.alarm.Ring()
 	}
 	return err
+}
+
+// fill offers the due runs to a batch in their order, and reports whether more may be able to go.
+func (d *dispatcher) fill(ctx context.Context, b *batch, s store.Search) (more bool, err error) {
+	work := order.Work{Search: s}
+	if work.Queues, err = d.turns.ready(ctx, b.catalog, s.Queues); err != nil {
+		return false, err
+	}
+	if work.Plain, work.MorePlain, err = d.search(ctx, s, b.Room()); err != nil {
+		return false, err
+	}
+	work.By, work.Except = d.site.clock.Now(), d.claims.skipped()
+	return d.picker.Fill(ctx, b, work)
 }
 
 // search returns the runs to try for, the first to take first, and reports whether more are due.

@@ -137,7 +137,7 @@ func (l *leadership) queues() []store.Queue {
 func (l *leadership) room(*attempt.Job) int { return unlimited }
 
 func (l *leadership) pass(_ *attempt.Job, run store.Candidate, t *ticket) bool {
-	if run.Queue != store.Leader {
+	if !run.Queue.NeedsLeader() {
 		return true
 	}
 	l.mu.Lock()

@@ -17,6 +17,7 @@ import (
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/lease"
+	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
@@ -88,6 +89,8 @@ func New(ctx context.Context, cfg Config) *Node {
 	n.leadership = newLeadership(s, n.peers, room)
 	n.admission = newAdmission(s, n.leadership, room)
 	n.dispatcher = &dispatcher{site: s, alarm: room, admission: n.admission, claims: claims, peers: n.peers}
+	n.dispatcher.turns = &turnQueues{site: s, alarm: room, claims: claims, occupied: map[store.Queue]bool{}}
+	n.dispatcher.picker, claims.keys = order.NewPicker(s.Store), n.admission.keys
 	n.dispatcher.standby = &standby{site: s, alarm: wake.NewAlarm(), dispatcher: room, runs: map[string]time.Time{}}
 	n.rescuer = &rescuer{site: s, lapses: wake.NewAlarm(), strays: wake.NewAlarm(), claims: claims, peers: n.peers, pauses: n.admission.pauses}
 	n.mailbox = &mailbox{site: s, alarm: wake.NewAlarm(), attempts: n.attempts}
@@ -133,6 +136,7 @@ func (n *Node) Run(ctx context.Context) (err error) {
 
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(s.writes), lastWrites)
 	defer cancel()
+	n.admission.rates.reservations.settleLast(leaving)
 	_ = s.Store.DeleteNode(leaving, s.id) // The notice expires by itself, and so do claims.
 	_ = s.Locks.Close(leaving)
 	n.admission.wait()
@@ -192,6 +196,7 @@ func (n *Node) IsLeader() bool { return n.leadership.leads() }
 
 // CatalogChanged tells the node that its jobs or schedules are others now.
 func (n *Node) CatalogChanged() {
+	n.dispatcher.turns.forget()
 	n.leadership.reconsider()
 	n.leadership.firer.Wake()
 	for _, alarm := range []*wake.Alarm{n.dispatcher.alarm, n.rescuer.lapses, n.presence.alarm} {
@@ -214,6 +219,7 @@ func (n *Node) hear(e store.Event) {
 
 func (n *Node) missedEvents() {
 	n.mailbox.missed()
+	n.dispatcher.turns.forget()
 	n.dispatcher.alarm.Ring()
 	n.peers.alarm.Ring()
 	n.leadership.firer.Wake()

@@ -59,7 +59,7 @@ func (r *rescuer) settleLapsed(ctx context.Context) error {
 func (r *rescuer) endAbandoned(ctx context.Context) error {
 	now := r.site.clock.Now()
 	search := r.search(now)
-	search.Queues, search.Jobs = []store.Queue{store.AnyNode, store.Leader}, r.pauses.without(search.Jobs)
+	search.Queues, search.Jobs = store.UnclaimedQueues(), r.pauses.without(search.Jobs)
 	found, err := r.site.Store.Abandoned(ctx, search)
 	for i := range found {
 		found[i].Due = found[i].Due.Add(time.Second)

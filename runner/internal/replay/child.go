@@ -85,6 +85,7 @@ func (c *Call) makeChild(child *store.Run) {
 	child.Retries, child.ParentRetries, child.Relay = c.Memo.ChildRetries, p.run.Retries, p.needsRelay()
 	child.Carried = cmp.Or(child.Carried, p.run.Carried)
 	child.Format = max(child.Format, child.OldestFormat())
+	child.SetOrder(p.run.Priority, p.run.Key, p.env.Runs.NextSeq())
 }
 
 // started reports whether a run is the call's child.

@@ -21,7 +21,7 @@ type blocker struct {
 
 // blockerOf describes a run as the leader of a term sees it.
 func blockerOf(run *store.Run, term int64, now time.Time) blocker {
-	lapsed := run.Due.Before(now) || run.ReadyQueue() == store.Leader && run.Term < term
+	lapsed := run.Due.Before(now) || run.ReadyQueue().NeedsLeader() && run.Term < term
 	return blocker{id: run.ID, createdAt: run.CreatedAt, lost: run.State == store.Running && lapsed}
 }
 

@@ -83,6 +83,7 @@ func newRun(s *store.Schedule, c *cron.Schedule, tick, now time.Time) *store.Run
 		},
 	}
 	run.Status = store.Status{State: store.Pending, Queue: run.ReadyQueue(), Due: now, Slot: run.Origin.Exclusive}
+	run.SetOrder(s.Spec.Priority, "", tick.Unix())
 	return run
 }
 

@@ -29,6 +29,19 @@ type Limit struct {
 	Shared string        `bson:"shared,omitempty"`
 }
 
+// Window gives the id of the window in which a rate limit counts a job's runs with a key. No name has
+// a tab, so no two limits share an id by accident.
+func (l Limit) Window(job, key string) string {
+	id := "job\t" + job
+	if l.Shared != "" {
+		id = "shared\t" + l.Shared
+	}
+	if id += "\t" + l.Per.String(); l.PerKey {
+		id += "\t" + key
+	}
+	return id
+}
+
 // JobLimits is the limits of a job as one node has defined it.
 type JobLimits struct {
 	Job    string  `bson:"job"`

@@ -55,6 +55,7 @@ type Run struct {
 	// Priority and Key decide the run's place among those that are due.
 	Priority int    `bson:"priority,omitempty"`
 	Key      string `bson:"key,omitempty"`
+	Turn     *Turn  `bson:"turn,omitempty"`
 	// Labels are sorted, and each is as Label gives it. Unique is the key of a run that holds its
 	// group's slot. These and Debounce are advisory.
 	Labels   []string  `bson:"labels,omitempty"`
@@ -103,16 +104,24 @@ func (r *Run) OldestFormat() int {
 	if r.State == Succeeded { // Its memos are never replayed again.
 		return format
 	}
+	if r.Turn != nil {
+		return Format2
+	}
 	for _, memo := range r.Steps {
 		format = max(format, r.FormatOf(memo))
 	}
 	return format
 }
 
-// ReadyQueue is where the run waits between attempts.
+// ReadyQueue is where the run waits when it is due.
 func (r *Run) ReadyQueue() Queue {
-	if r.Origin != nil && r.Origin.LeaderOnly {
+	switch leaderOnly := r.Origin != nil && r.Origin.LeaderOnly; {
+	case leaderOnly && r.Turn != nil:
+		return LeaderTurn
+	case leaderOnly:
 		return Leader
+	case r.Turn != nil:
+		return AnyTurn
 	}
 	return AnyNode
 }

@@ -32,7 +32,12 @@ type Schedule struct {
 }
 
 // MinFormat is the oldest format that reads all of the schedule, and of the runs that it starts.
-func (s *Schedule) MinFormat() int { return 1 }
+func (s *Schedule) MinFormat() int {
+	if s.Spec.Priority != 0 {
+		return Format2
+	}
+	return Format1
+}
 
 // Stamp makes the schedule what a write with SaveSchedules stores.
 func (s *Schedule) Stamp(rev string, term int64, edit bool) {
@@ -69,6 +74,7 @@ type Spec struct {
 	End            time.Time     `bson:"end,omitempty"`
 	PauseOnFailure bool          `bson:"pauseOnFailure,omitempty"`
 	AnyNode        bool          `bson:"anyNode,omitempty"`
+	Priority       int           `bson:"priority,omitempty"`
 	Stored         bool          `bson:"stored"`
 }
 

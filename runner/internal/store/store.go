@@ -11,6 +11,8 @@ type Store interface {
 	Schedules
 	Nodes
 	Pauses
+	Turns
+	Windows
 	Feed
 	// BuildIndexes builds those that the store can open without. That may take hours.
 	BuildIndexes(ctx context.Context) error

@@ -59,7 +59,7 @@ func (m *Store) CountRuns(_ context.Context, q store.RunQuery) (counts []store.R
 
 // Backlogs implements store.Listing.
 func (m *Store) Backlogs(_ context.Context, by time.Time) (backlogs []store.Backlog, _ error) {
-	runs, err := m.outlines(func(run *store.Run) bool { return run.Queue == run.ReadyQueue() && !run.Due.After(by) })
+	runs, err := m.outlines(func(run *store.Run) bool { return run.Queue != "" && run.Queue != store.Held && !run.Due.After(by) })
 	slices.SortFunc(runs, func(a, b *store.Run) int { return cmp.Or(cmp.Compare(a.Job, b.Job), a.Due.Compare(b.Due)) })
 	for i, run := range runs {
 		if i == 0 || run.Job != runs[i-1].Job {

@@ -25,6 +25,9 @@ func (m *Store) InsertDebounced(_ context.Context, run *store.Run) (string, erro
 		return other.Debounce != nil && other.Claims == 0 && other.State == store.Pending
 	})
 	stored.Input, stored.Due = run.Input, store.Earliest(run.Due, stored.Debounce.Until)
+	if stored.Turn != nil {
+		stored.Queue = store.Later
+	}
 	return stored.ID, nil
 }
 

@@ -25,6 +25,9 @@ func (m *Store) search(s store.Search, match func(*store.Run) bool) ([]store.Can
 	for i := range found {
 		run := runs[i]
 		found[i] = store.Candidate{ID: run.ID, Job: run.Job, Queue: run.Queue, Due: run.Due, Size: len(run.Input)}
+		if run.Turn != nil {
+			found[i].Turn = *run.Turn
+		}
 	}
 	return found, nil
 }
@@ -56,7 +59,7 @@ func (m *Store) Lapsing(_ context.Context, s store.Search) ([]store.Candidate, e
 // Abandoned implements store.Queues.
 func (m *Store) Abandoned(_ context.Context, s store.Search) ([]store.Candidate, error) {
 	return m.search(s, func(run *store.Run) bool {
-		return run.Cancel && slices.Contains(s.Queues, run.Queue) && !slices.Contains(s.Jobs, run.Job)
+		return run.Cancel && slices.Contains(s.Queues, run.Queue) && (!slices.Contains(s.Jobs, run.Job) || run.Turn != nil)
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 type Store struct {
 	schedules
 	pauses
+	windows
 	clock store.Clock
 
 	mu   sync.Mutex

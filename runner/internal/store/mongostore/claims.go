@@ -25,7 +25,7 @@ func (m *Store) Claim(ctx context.Context, c store.Claim) ([]*store.Run, error) 
 		set["node"], set["term"], set["claimedAt"] = c.Lease.Node, c.Lease.Term, c.Lease.ClaimedAt
 		update["$inc"] = bson.M{"claims": 1}
 	}
-	refused, err := m.updateEach(ctx, c.IDs, filter, update)
+	refused, err := updateEach(ctx, m, c.IDs, filter, update)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (m *Store) readClaimed(ctx context.Context, c store.Claim) ([]*store.Run, e
 
 // updateEach makes a repeatable update to those of the runs that meet the conditions. One that the
 // server refuses to write stops an updateMany, so then each gets a statement of its own.
-func (m *Store) updateEach(ctx context.Context, ids []string, conditions, update bson.M) (refused store.PassedOverError, err error) {
+func updateEach[U bson.M | bson.A](ctx context.Context, m *Store, ids []string, conditions bson.M, update U) (refused store.PassedOverError, err error) {
 	filter := maps.Clone(conditions)
 	filter["_id"] = in(ids)
 	err = m.transactions.batch(ctx, len(ids), func(ctx context.Context) error {
@@ -100,7 +100,7 @@ func (m *Store) Renew(ctx context.Context, holds []store.Hold, until time.Time) 
 	for i, h := range holds {
 		ids[i], claims[i] = h.ID, h.Claim
 	}
-	_, err := m.updateEach(ctx, ids, bson.M{"claim": in(claims), "queue": store.Held}, bson.M{"$max": bson.M{"due": until}})
+	_, err := updateEach(ctx, m, ids, bson.M{"claim": in(claims), "queue": store.Held}, bson.M{"$max": bson.M{"due": until}})
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ type interest struct {
 // WatchWork implements store.Feed. One stream on the database takes one connection, but needs a
 // privilege on all its collections. A user who has that only on ours gets a stream for each.
 func (m *Store) WatchWork(ctx context.Context, l store.Listener) {
-	ready, exists := in([]store.Queue{store.AnyNode, store.Leader}), bson.M{"$exists": true}
+	ready, exists := in(store.UnclaimedQueues()), bson.M{"$exists": true}
 	interests := []interest{
 		{m.runs, bson.A{
 			bson.M{"operationType": "insert", "fullDocument.queue": ready},

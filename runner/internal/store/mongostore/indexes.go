@@ -44,6 +44,7 @@ func laterRunIndexes() []driver.Index {
 	return append([]driver.Index{
 		{Name: "cancelling", Keys: ascending("cancel", "due"), Partial: having("cancel", "due")},
 		{Name: "relay", Keys: ascending("relay", "endedAt"), Partial: having("relay")},
+		turnsIndex(),
 		debounceIndex(),
 	}, listingIndexes()...)
 }

@@ -108,7 +108,7 @@ func (m *Store) CountRuns(ctx context.Context, q store.RunQuery) ([]store.RunCou
 // Backlogs implements store.Listing. It reads one key of an index for each due run, and no document.
 func (m *Store) Backlogs(ctx context.Context, by time.Time) ([]store.Backlog, error) {
 	return aggregate[store.Backlog](ctx, m.runs, m.index("due"),
-		bson.M{"$match": bson.M{"queue": in(readyQueues()), "job": bson.M{"$gte": ""}, "due": bson.M{"$lte": by}}},
+		bson.M{"$match": bson.M{"queue": in(store.UnclaimedQueues()), "job": bson.M{"$gte": ""}, "due": bson.M{"$lte": by}}},
 		bson.M{"$group": bson.M{"_id": "$job", "runs": bson.M{"$sum": 1}, "since": bson.M{"$min": "$due"}}},
 		bson.M{"$sort": ascending("_id")})
 }

@@ -103,6 +103,7 @@ func (m *Store) InsertDebounced(ctx context.Context, run *store.Run) (string, er
 	// An upsert begins with the fields of its filter, so only a stored run has a job.
 	isNew := bson.M{"$eq": bson.A{bson.M{"$type": "$job"}, "missing"}}
 	changes := bson.M{"input": bson.M{"$literal": run.Input}, "due": bson.M{"$min": bson.A{run.Due, "$debounce.until"}}}
+	changes["queue"] = bson.M{"$cond": bson.A{"$turn", store.Later, "$queue"}} // It may have been woken already.
 	update := bson.A{bson.M{"$replaceWith": bson.M{"$cond": bson.A{isNew, bson.M{"$literal": run}, bson.M{"$mergeObjects": bson.A{"$$ROOT", changes}}}}}}
 	opts := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After).SetProjection(ascending("_id"))
 	defer m.transactions.unblock(ctx)()

@@ -28,6 +28,8 @@ type Store struct {
 	db                           *mongo.Database
 	sharded                      bool
 	runs, schedules, nodes, meta *mongo.Collection
+	rates                        *mongo.Collection
+	ratesIndexed                 atomic.Bool
 	indexes                      atomic.Pointer[indexNames]
 	inserts                      *batcher[*store.Run, store.Inserted]
 	updates                      *batcher[write, bool]
@@ -52,7 +54,7 @@ func Open(ctx context.Context, db *mongo.Database, namespace string, timeout tim
 	m := &Store{
 		Clock: &ServerClock{db: db}, db: db,
 		Locks: collection("locks"), runs: collection("runs"), schedules: collection("schedules"),
-		nodes: collection("nodes"), meta: collection("meta"),
+		nodes: collection("nodes"), meta: collection("meta"), rates: collection("rates"),
 	}
 	m.inserts = &batcher[*store.Run, store.Inserted]{flush: m.insert, timeout: timeout}
 	m.updates = &batcher[write, bool]{flush: m.writeTogether, timeout: timeout}

@@ -109,8 +109,6 @@ func filterOf(q store.RunQuery) bson.M {
 	return filter
 }
 
-func readyQueues() []store.Queue { return []store.Queue{store.AnyNode, store.Leader} }
-
 // queuesOf gives the queues in which unfinished runs with those states can be.
 func queuesOf(states []string) []store.Queue {
 	var queues []store.Queue
@@ -118,7 +116,7 @@ func queuesOf(states []string) []store.Queue {
 		queues = append(queues, store.Held)
 	}
 	if slices.Contains(states, store.Pending) || slices.Contains(states, store.Waiting) {
-		queues = append(queues, readyQueues()...)
+		queues = append(queues, store.UnclaimedQueues()...)
 	}
 	return queues
 }

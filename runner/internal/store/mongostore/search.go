@@ -11,13 +11,21 @@ import (
 )
 
 func (m *Store) search(ctx context.Context, s store.Search, filter bson.M, opts *options.FindOptionsBuilder) ([]store.Candidate, error) {
+	return findAll[store.Candidate](ctx, m.runs, claimable(filter, s.By, s.Except), opts.SetLimit(int64(s.Limit)).SetProjection(candidateFields()))
+}
+
+// claimable narrows a filter to the runs that this code can claim by a time.
+func claimable(filter bson.M, by time.Time, except []string) bson.M {
 	id := bson.M{"$type": "string"}
-	if len(s.Except) > 0 {
-		id["$nin"] = s.Except
+	if len(except) > 0 {
+		id["$nin"] = except
 	}
-	filter["_id"], filter["v"], filter["due"] = id, readable(), bson.M{"$lte": s.By}
-	fields := append(ascending("job", "queue", "due"), bson.E{Key: "size", Value: bson.M{"$bsonSize": "$$ROOT"}})
-	return findAll[store.Candidate](ctx, m.runs, filter, opts.SetLimit(int64(s.Limit)).SetProjection(fields))
+	filter["_id"], filter["v"], filter["due"] = id, readable(), bson.M{"$lte": by}
+	return filter
+}
+
+func candidateFields() bson.D {
+	return append(ascending("job", "queue", "due", "turn"), bson.E{Key: "size", Value: bson.M{"$bsonSize": "$$ROOT"}})
 }
 
 // Candidates implements store.Queues.
@@ -55,7 +63,8 @@ func (m *Store) Abandoned(ctx context.Context, s store.Search) ([]store.Candidat
 	if index == "" {
 		return nil, nil
 	}
-	filter := bson.M{"cancel": true, "queue": in(s.Queues), "job": bson.M{"$nin": append([]string{}, s.Jobs...)}}
+	unattended := bson.A{bson.M{"job": bson.M{"$nin": append([]string{}, s.Jobs...)}}, bson.M{"turn": bson.M{"$exists": true}}}
+	filter := bson.M{"cancel": true, "queue": in(s.Queues), "$or": unattended}
 	return m.search(ctx, s, filter, options.Find().SetHint(index))
 }
 

@@ -25,6 +25,10 @@ func Runs(t *testing.T, open func(*testing.T) store.Store) {
 		"a read can leave out what is known":       runSuite.rests,
 		"searches":                                 runSuite.searches,
 		"claims and renewals":                      runSuite.claims,
+		"turns are found key by key":               runSuite.turns,
+		"a run wakes into its turn":                runSuite.wakes,
+		"pauses":                                   runSuite.pauses,
+		"a window is written only as it was read":  runSuite.windows,
 		"nodes and tokens":                         runSuite.nodes,
 	} {
 		t.Run(name, func(t *testing.T) {
