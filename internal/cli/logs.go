@@ -103,6 +103,9 @@ func (c *logsCall) summarize() {
 		table.Add(strconv.Itoa(at.Number), at.Node, stamp(at.StartedAt), took(at.StartedAt, at.EndedAt), string(at.Outcome), exit, brief(failureText(at.Failure)))
 	}
 	c.note("%s", strings.TrimSuffix(fmt.Sprintf("Run %s of job %s: %s; %s", c.run.ID, c.run.Job, c.run.State, detail(c.run.RunInfo)), "; "))
+	if blocked := c.run.Blocked; blocked != nil {
+		c.note("It waits, because %s.", blocked)
+	}
 	if len(table) > 1 {
 		fmt.Fprintf(c.stderr, "\n%v\n", table)
 	}
