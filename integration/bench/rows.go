@@ -12,6 +12,7 @@ const (
 	oursFew     = "ours-10-waiters"
 	oursOnNew   = "ours-new-names"
 	oursUnalike = "ours-own-results"
+	oursKeyed   = "ours-1000-keys"
 )
 
 // The first release, as a peer in the runner's rows.
@@ -112,12 +113,14 @@ func rows(s settings) []row {
 			{releaseOnThree, mongo3, shortDrain.onRelease(s)},
 			{ours, mongo1, longDrain.here(s)},
 			{oursUnalike, mongo1, ourDrain(backlog{runs: longDrain.DrainedRuns, ownResults: true}, s)},
+			{oursKeyed, mongo1, ourDrain(backlog{runs: longDrain.DrainedRuns, keys: 1000}, s)},
 			{releaseOnOne, mongo1, longDrain.onRelease(s)},
 			{"river", postgres, riverDrain(longDrain.DrainedRuns, s)},
 			{"river-standby", postgres2, riverDrain(longDrain.DrainedRuns, s)},
 		}, targets: []target{
 			{ours, perSecond, atLeast, 0.6, "river"},
 			{oursOnThree, perSecond, atLeast, 5, releaseOnThree},
+			{oursKeyed, perSecond, atLeast, 0.5, ours},
 		}},
 		ticks("ticks-1000", sized(1000), target{ours, p99, under, 1000, ""}, target{oursOnThree, p99, under, 1500, ""}),
 		ticks("ticks-1", 1, target{ours, p99, under, 50, ""}),

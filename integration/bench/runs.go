@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,7 +88,7 @@ type node struct {
 	job *runner.Job[int, int]
 }
 
-func newNode(ctx context.Context, t *trial, s settings, fn func(context.Context, int) (int, error)) (node, error) {
+func newNode(ctx context.Context, t *trial, s settings, fn func(context.Context, int) (int, error), opts ...runner.JobOption) (node, error) {
 	db, err := t.mongo(false)
 	if err != nil {
 		return node{}, err
@@ -96,7 +97,7 @@ func newNode(ctx context.Context, t *trial, s settings, fn func(context.Context,
 	if err != nil {
 		return node{}, err
 	}
-	job, err := runner.Define(r, "bench", fn)
+	job, err := runner.Define(r, "bench", fn, opts...)
 	return node{r, job}, err
 }
 
@@ -159,6 +160,7 @@ func ourSteps(callers int, s settings) workload {
 type backlog struct {
 	runs       int
 	ownResults bool // each returns another value, so that their ends cannot share a statement
+	keys       int  // spread the runs over this many keys, with a limit of 3 for each
 	weigh      bool // measure the heap halfway, which takes time
 }
 
@@ -168,6 +170,10 @@ func ourDrain(b backlog, s settings) workload {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		done := newTally(runs)
 		var heapHalfway atomic.Int64
+		var limit runner.JobOption
+		if b.keys > 0 {
+			limit = runner.WithKeyLimit(3)
+		}
 		n, err := newNode(ctx, t, s, func(_ context.Context, i int) (int, error) {
 			if done.note(i) && b.weigh {
 				heapHalfway.Store(int64(liveHeap()))
@@ -176,13 +182,15 @@ func ourDrain(b backlog, s settings) workload {
 				return i, nil
 			}
 			return 0, nil
-		})
+		}, limit)
 		if err != nil {
 			return nil, err
 		}
 		requests := make([]runner.Request[int], runs)
 		for i := range requests {
-			requests[i].Input = i
+			if requests[i].Input = i; b.keys > 0 {
+				requests[i].Options = []runner.StartOption{runner.WithKey(strconv.Itoa(i % b.keys))}
+			}
 		}
 		for batch := range slices.Chunk(requests, 5000) {
 			if _, err := n.job.StartMany(ctx, batch); err != nil {
