@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -58,6 +59,42 @@ func TestTheCostOfARunDoesNotGrowWithTheIdleNodes(t *testing.T) {
 		return examined(t, db, func() { oneByOne(40) })
 	}
 	atMost(t, "examined with 12 nodes and with 1", cost(12), cost(1), 2)
+}
+
+func TestAClusterLimitIsReachedWithFewCommands(t *testing.T) {
+	t.Parallel()
+	const limit, runs = 50, 1000
+	uri := mongotest.URI(t)
+	var sent mongotest.Recorder
+	var inside, done atomic.Int32
+	reached := make(chan none)
+	reach := sync.OnceFunc(func() { close(reached) })
+	for range 4 {
+		n := newNode(t, mongotest.Connect(t, uri, sent.Options()))
+		task(n, "job", func(ctx context.Context) error {
+			defer done.Add(1)
+			defer inside.Add(-1)
+			if now := inside.Add(1); now > limit {
+				t.Errorf("%d attempts at once", now)
+			} else if now == limit {
+				reach()
+			}
+			defer time.Sleep(200 * time.Millisecond)
+			return gate(ctx, reached) // No run ends until the limit is reached.
+		}, runner.WithClusterLimit(limit))
+		n.start()
+	}
+	client := newNode(t, mongotest.Connect(t, uri))
+	sent.Reset()
+	must(runner.Remote[none, none](client.Runner, "job").StartMany(t.Context(), make([]runner.Request[none], runs)))(t)
+	mongotest.Eventually(t, "the runs", func() bool { return done.Load() == runs })
+	byKind := map[string]int{}
+	for _, command := range sent.Commands() {
+		collection, _ := command.Body.Index(0).Value().StringValueOK()
+		byKind[command.Name+" "+collection]++
+	}
+	t.Log(byKind)
+	atMost(t, "commands and runs", int64(sent.Count()), runs, 3)
 }
 
 func TestTheBytesOfAnEventDoNotGrowWithTheRunsEarlierSteps(t *testing.T) {

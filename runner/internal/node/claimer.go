@@ -60,6 +60,10 @@ func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost bool, 
 			claim.Queues, claim.Lease.Term = append(claim.Queues, store.Leader, store.LeaderTurn), run.ticket.term
 		}
 	}
+	// Nobody is standing by for a run that has long been due.
+	if len(admitted) <= maxAnnounced && c.peers.alike() > 0 && c.site.clock.Now().Sub(admitted[len(admitted)-1].Due) < maxStandbyTime {
+		claim.Lease.Claim = store.Announced
+	}
 	got, err := c.take(catalog, claim)
 	fenced := c.fence(got)
 	won := make([]admittedRun, len(got))
@@ -121,15 +125,12 @@ func (c *claimer) finish(a *attempt.Attempt, run *store.Run) {
 	}
 }
 
-// take makes the claim. It insists on an answer, because a claim that went through unknown to its
+// take makes the claim, under a name that begins as given. It insists on an answer, because a claim that went through unknown to its
 // node would lapse and cost the run an attempt.
 func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
 	s := c.site
 	sent, posts := time.Now(), c.attempts.posts.Load()
-	claim.Lease.Claim, claim.Lease.Node, claim.Lease.ClaimedAt = uuid.NewString(), s.Name, s.clock.Now()
-	if len(claim.IDs) <= maxAnnounced && c.peers.alike() > 0 {
-		claim.Lease.Claim = store.Announced + claim.Lease.Claim
-	}
+	claim.Lease.Claim, claim.Lease.Node, claim.Lease.ClaimedAt = claim.Lease.Claim+uuid.NewString(), s.Name, s.clock.Now()
 	earlier := c.cache.take(claim.IDs)
 	claim.Known = make(map[string]store.Known, len(earlier))
 	for id, run := range earlier {

@@ -19,10 +19,10 @@ const (
 	// for those of 60 nodes beside the largest limit.
 	maxSought = 8
 	// A permit serves one attempt after another for permitTurn, and then goes to whoever is next.
-	permitTurn = 5 * time.Second
+	permitTurn = 10 * time.Second
 	// permitIdle is how long a node whose slots are taken keeps a permit that it cannot use.
 	permitIdle = time.Second
-	maxGather  = 20 * time.Millisecond
+	maxGather  = 50 * time.Millisecond
 )
 
 var errPermitLost = failure.New(failure.Interruption, failure.CodeInterrupted, "cut short: the permit of the job's cluster limit was lost")
@@ -118,17 +118,20 @@ func (c *clusterLimits) pass(job *attempt.Job, _ store.Candidate, t *ticket) boo
 	return false
 }
 
-// giveBack wakes the dispatcher a little later, so that one claim serves the permits that come back at
-// about the same time. That idles a permit for at most a twentieth of the time that it was used.
+// giveBack wakes the dispatcher when the node's other permits are back too, so that one claim serves
+// all. It waits for at most a fifth of the time that this one was used.
 func (c *clusterLimits) giveBack(p *permits, used permit) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	gather := min(now.Sub(used.since)/20, maxGather)
+	gather := min(now.Sub(used.since)/5, maxGather)
 	if used.since = now; now.Sub(used.granted) > permitTurn || c.site.taking.Err() != nil {
 		c.release(p, used)
 	} else {
 		p.idle = append(p.idle, used)
+	}
+	if len(p.idle) == p.held {
+		gather = 0
 	}
 	c.alarm.Set(c.site.clock.Now().Add(gather))
 }

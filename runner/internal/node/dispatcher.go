@@ -38,6 +38,7 @@ type survey struct {
 // Run works until the node drains.
 func (d *dispatcher) Run() {
 	defer d.admission.searched(false)
+	d.peers.await()
 	d.site.poller.Loop(d.site.taking, "claim runs", d.alarm, d.site.poller.Idle, d.look)
 }
 
@@ -97,8 +98,10 @@ func (d *dispatcher) fill(ctx context.Context, b *batch, s store.Search) (more b
 // search returns the runs to try for, the first to take first, and reports whether more are due.
 func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ []store.Candidate, more bool, err error) {
 	// Nodes that all took the first runs would take the same, so each reads more and prefers its share.
-	const maxShares = 4
-	s.Limit = wanted * min(d.peers.alike()+1, maxShares)
+	const maxShares, spare = 4, 8
+	if s.Limit = wanted; d.peers.alike() > 0 {
+		s.Limit = (wanted + spare) * min(d.peers.alike()+1, maxShares)
+	}
 	s.By, s.Except = d.site.clock.Now().Add(d.site.poller.Idle()), d.claims.skipped()
 	if s.Jobs, more, err = d.withWork(ctx, s); err != nil || len(s.Jobs) == 0 {
 		return nil, false, err
@@ -108,8 +111,8 @@ func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ 
 	if len(due) == s.Limit || more {
 		return d.ownFirst(due), len(due) > 0, err
 	}
-	d.survey, d.left = survey{}, nil
-	return d.ripe(due), false, err
+	d.survey = survey{}
+	return d.ownFirst(d.ripe(due)), false, err
 }
 
 // withWork narrows a search to as many jobs as one query can take, and reports whether it left out

@@ -48,7 +48,7 @@ func (c *cluster) start(concurrency int, jobs ...*attempt.Job) {
 	runs := &control.Runs{Store: c.store, Clock: bubbleClock{}, Bus: &wake.Bus{}, TTL: lease.TTL(30 * time.Second), Retention: time.Hour}
 	n := New(c.t.Context(), Config{
 		Store: c.store, Locks: c.locks.NewClient(), Name: "node", Concurrency: concurrency, Catalog: func() *Catalog { return catalog },
-		Env: &attempt.Env{Env: replay.Env{Runs: runs, Log: slog.New(slog.DiscardHandler)}},
+		Env: &attempt.Env{StopTimeout: 2 * time.Second, Env: replay.Env{Runs: runs, Log: slog.New(slog.DiscardHandler)}},
 	})
 	var running sync.WaitGroup
 	running.Go(func() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/fnv"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,8 @@ type peers struct {
 	alarm *wake.Alarm
 	self  uint64
 	view  atomic.Pointer[view]
+	// met is closed once this node has seen its own notice among theirs.
+	met chan struct{}
 }
 
 type view struct {
@@ -30,7 +33,7 @@ type view struct {
 }
 
 func newPeers(s *site) *peers {
-	p := &peers{site: s, alarm: wake.NewAlarm(), self: hash(s.id)}
+	p := &peers{site: s, alarm: wake.NewAlarm(), self: hash(s.id), met: make(chan struct{})}
 	p.view.Store(&view{declares: true})
 	return p
 }
@@ -39,6 +42,7 @@ func newPeers(s *site) *peers {
 func (p *peers) Run(changed func()) {
 	s := p.site
 	defer s.Store.AllowTransactions(false)
+	meet := sync.OnceFunc(func() { close(p.met) })
 	s.poller.Loop(s.writes, "look for other nodes", p.alarm, s.poller.Seldom, func(ctx context.Context) error {
 		nodes, err := s.Store.Peers(ctx)
 		unreadable, err := store.PassedOver(err)
@@ -46,7 +50,10 @@ func (p *peers) Run(changed func()) {
 			return err
 		}
 		p.view.Store(p.survey(nodes))
-		s.Store.AllowTransactions(len(unreadable) == 0 && p.oneGroup(nodes))
+		self := slices.IndexFunc(nodes, func(n *store.Node) bool { return n.ID == s.id })
+		if s.Store.AllowTransactions(self >= 0 && len(unreadable) == 0 && oneGroup(nodes)); self >= 0 {
+			meet()
+		}
 		changed()
 		return nil
 	})
@@ -65,12 +72,19 @@ func (p *peers) survey(nodes []*store.Node) *view {
 	return v
 }
 
-// oneGroup reports whether every node could end this one's transactions.
-func (p *peers) oneGroup(nodes []*store.Node) bool {
-	self := slices.IndexFunc(nodes, func(n *store.Node) bool { return n.ID == p.site.id })
-	return self >= 0 && !slices.ContainsFunc(nodes, func(n *store.Node) bool {
-		return n.BatchGroup == "" || n.BatchGroup != nodes[self].BatchGroup
-	})
+// oneGroup reports whether each of the nodes could end the others' transactions.
+func oneGroup(nodes []*store.Node) bool {
+	return !slices.ContainsFunc(nodes, func(n *store.Node) bool { return n.BatchGroup == "" || n.BatchGroup != nodes[0].BatchGroup })
+}
+
+// await returns once the other nodes are known, but does not wait long. Until then a backlog would be
+// claimed neither in shares nor in transactions.
+func (p *peers) await() {
+	select {
+	case <-p.met:
+	case <-time.After(time.Second):
+	case <-p.site.taking.Done():
+	}
 }
 
 func (p *peers) noneDeclares() bool { return !p.view.Load().declares }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"sync"
 
 	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
@@ -21,6 +22,7 @@ func (p *presence) Run() {
 	s := p.site
 	audit := schedule.NewAuditor(s.Schedules(), s.ttl.Duration())
 	notice := store.Node{ID: s.id, Format: store.Format1, Name: s.Name, Reads: store.Format, StartedAt: s.clock.Now()}
+	announce := sync.OnceFunc(func() { s.Env.Runs.Bus.Publish(store.Event{ID: s.id, Node: true}) })
 	s.poller.Loop(s.writes, "reach MongoDB", p.alarm, s.poller.Seldom, func(ctx context.Context) (err error) {
 		if notice.SeenAt.IsZero() {
 			if notice.BatchGroup, err = s.Store.BatchGroup(ctx); err != nil {
@@ -35,8 +37,11 @@ func (p *presence) Run() {
 		notice.Limits = catalog.Limits()
 		notice.Running, notice.Draining = p.attempts.count(), s.taking.Err() != nil
 		notice.SeenAt, notice.ExpiresAt = now, now.Add(s.ttl.Duration())
-		if err := s.Store.PutNode(ctx, notice); err != nil || notice.Draining || p.leadership.leads() {
+		if err := s.Store.PutNode(ctx, notice); err != nil {
 			return err
+		}
+		if announce(); notice.Draining || p.leadership.leads() {
+			return nil
 		}
 		return audit.Check(ctx)
 	})

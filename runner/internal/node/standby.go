@@ -9,8 +9,11 @@ import (
 	"github.com/tenure/tenure/runner/internal/wake"
 )
 
-// maxStandby bounds the runs that are waited out one by one. More than that are a backlog.
-const maxStandby = 256
+const (
+	// maxStandby bounds the runs that are waited out one by one. More than that are a backlog.
+	maxStandby     = 256
+	maxStandbyTime = 3 * time.Second
+)
 
 // standby wakes the dispatcher for the runs that another node was to try for first, unless one has
 // claimed them. So a run that is started costs the idle nodes no query.
@@ -50,7 +53,7 @@ func (s *standby) expect(e store.Event, delay time.Duration) {
 		return
 	}
 	// If this event was slow to come, so will the other node's search, its claim, and the event of that be.
-	s.runs[e.ID] = e.Due.Add(delay + min(4*max(late, 0), 2*time.Second))
+	s.runs[e.ID] = e.Due.Add(min(delay+4*max(late, 0), maxStandbyTime))
 	s.alarm.Set(s.runs[e.ID])
 }
 

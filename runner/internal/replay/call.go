@@ -34,10 +34,10 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s %.140q: %w", kind, name, err)
 	}
-	c := &Call{pass: p, goroutine: currentGoroutine()}
+	c := &Call{pass: p, goroutine: p.goroutines.current()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !store.Named(kind) && c.goroutine != p.goroutines.own { // Which goroutine comes first differs between passes.
+	if !store.Named(kind) && c.goroutine != ownGoroutine { // Which goroutine comes first differs between passes.
 		key += "-aside"
 	}
 	if p.path.visits[key]++; !store.Named(kind) { // It may be called again, and each time has its own memo.
@@ -54,7 +54,7 @@ func enter(ctx context.Context, key, name, kind string) (*Call, error) {
 	p.busy++
 	p.goroutines.enter(key, c.goroutine)
 	if store.Named(kind) { // To read another child's result is not to go on from a failure.
-		p.path.goOn(key, c.goroutine, c.goroutine == p.goroutines.own)
+		p.path.goOn(key, c.goroutine, c.goroutine == ownGoroutine)
 	}
 	return c, nil
 }

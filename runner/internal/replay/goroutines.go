@@ -2,6 +2,7 @@ package replay
 
 import (
 	"maps"
+	"math"
 	"runtime"
 	"time"
 )
@@ -17,8 +18,9 @@ const idleTime = 250 * time.Millisecond
 //   - A call that comes after the pass has parked shows that it parked too soon. The job is called
 //     again, and this time the pass waits for that call.
 type goroutines struct {
-	began   time.Time
-	own     uint64
+	began time.Time
+	// entry is where the goroutine that called the job began. It is set before the job is called.
+	entry   uintptr
 	several bool
 	// parker is the goroutine whose call parked the pass, and lastCall when the last one came or went.
 	parker   uint64
@@ -37,7 +39,7 @@ func (g *goroutines) learn(before *goroutines) {
 
 // enter notes a call that has come in time.
 func (g *goroutines) enter(key string, goroutine uint64) {
-	g.several = g.several || goroutine != g.own
+	g.several = g.several || goroutine != ownGoroutine
 	if _, ok := g.expected[key]; ok {
 		g.expected[key] = 0
 	}
@@ -70,9 +72,15 @@ func (g *goroutines) holdOff(others bool) time.Duration {
 	return left
 }
 
-// currentGoroutine reads the id from the head of a stack trace: "goroutine 18 [running]:". It serves
-// only to tell a job's goroutines apart.
-func currentGoroutine() (id uint64) {
+// ownGoroutine stands for the one that called the job.
+const ownGoroutine = math.MaxUint64
+
+// current tells a job's goroutines apart. The id of one is at the head of its stack trace, "goroutine
+// 18 [running]:". That is slow to make, so the job's own is known by where it began.
+func (g *goroutines) current() (id uint64) {
+	if entryOfGoroutine() == g.entry {
+		return ownGoroutine
+	}
 	var head [32]byte
 	for _, digit := range head[len("goroutine "):runtime.Stack(head[:], false)] {
 		if digit < '0' || digit > '9' {
@@ -81,4 +89,14 @@ func currentGoroutine() (id uint64) {
 		id = 10*id + uint64(digit-'0')
 	}
 	return id
+}
+
+// entryOfGoroutine returns the caller's outermost frame but for the runtime's.
+func entryOfGoroutine() uintptr {
+	var frames [32]uintptr
+	for skip := 0; ; skip += len(frames) - 2 {
+		if n := runtime.Callers(skip, frames[:]); n < len(frames) {
+			return frames[n-2]
+		}
+	}
 }

@@ -143,11 +143,7 @@ func (p *Pass) parkUntil(wake time.Time) {
 }
 
 // OnOwnGoroutine reports whether the caller is on the goroutine that called the job.
-func (p *Pass) OnOwnGoroutine() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.goroutines.own == currentGoroutine()
-}
+func (p *Pass) OnOwnGoroutine() bool { return entryOfGoroutine() == p.goroutines.entry }
 
 // A Return is how a job's function returned.
 type Return struct {
@@ -157,12 +153,10 @@ type Return struct {
 	cause error
 }
 
-// Call calls the job on this goroutine, and then halts the pass. It fills in ret even if the job
-// panics or exits the goroutine.
+// Call calls the job on this goroutine, which must have been started for that, and then halts the pass.
+// It fills in ret even if the job panics or exits the goroutine.
 func (p *Pass) Call(job func(context.Context) (string, error), ret *Return) {
-	p.mu.Lock()
-	p.goroutines.own = currentGoroutine()
-	p.mu.Unlock()
+	p.goroutines.entry = entryOfGoroutine()
 	defer func() {
 		if v := recover(); v != nil {
 			ret.Err = failure.Panic(v)

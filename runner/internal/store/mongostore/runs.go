@@ -81,12 +81,9 @@ func (m *Store) SaveProgress(ctx context.Context, h store.Hold, p store.Progress
 
 // Move implements store.Runs.
 func (m *Store) Move(ctx context.Context, move store.Move) (moved bool, err error) {
-	w := write{hold: move.From}
+	w := write{hold: move.From, move: &move}
 	if move.Version != nil {
 		w.conditions = bson.D{{Key: "version", Value: *move.Version}}
-	}
-	if w.update, err = bson.Marshal(updateOf(move)); err != nil {
-		return false, err
 	}
 	if move.From.State == store.Running {
 		if sure, err := m.updates.do(ctx, w); !refusedOne(err) {

@@ -79,14 +79,18 @@ func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, 
 			models[i] = mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(scheduleUpdate(s, edit))
 		}
 	}
-	result, err := m.schedules.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
+	var result *mongo.BulkWriteResult
+	err := m.transactions.batch(ctx, len(models), func(ctx context.Context) (err error) {
+		result, err = m.schedules.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+		return err
+	})
 	if _, err = duplicates(err); err != nil {
 		return nil, err
 	}
-	switch result.MatchedCount + result.InsertedCount {
-	case int64(len(schedules)):
+	switch written := result.MatchedCount + result.InsertedCount; {
+	case written == int64(len(schedules)):
 		return schedules, nil
-	case 0:
+	case len(schedules) == 1: // More may have been written by a transaction whose answer was lost.
 		return nil, nil
 	}
 	return m.findSchedules(ctx, bson.M{"_id": in(names), "rev": rev}, options.Find())
@@ -119,12 +123,15 @@ func (m *Store) MarkBegun(ctx context.Context, ticks []store.ScheduleTick) error
 	if len(models) == 0 {
 		return nil
 	}
-	_, err := m.schedules.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
-	return err
+	return m.transactions.batch(ctx, len(ticks), func(ctx context.Context) error {
+		_, err := m.schedules.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+		return err
+	})
 }
 
 // DeleteSchedule implements store.Schedules.
 func (m *Store) DeleteSchedule(ctx context.Context, s *store.Schedule) (bool, error) {
+	defer m.transactions.unblock(ctx)()
 	result, err := m.schedules.DeleteOne(detach(ctx), bson.M{"_id": s.Name, "rev": s.Rev})
 	return err == nil && result.DeletedCount == 1, err
 }

@@ -55,8 +55,8 @@ type advert struct {
 }
 
 func newTransactions(meta *mongo.Collection, clock store.Clock, replicaSet bool) *transactions {
-	// One more than the shared writes use, for claims and renewals.
-	return &transactions{adverts: meta, clock: clock, replicaSet: replicaSet, idle: make(chan *mongo.Session, maxFlushes+1)}
+	const others = 3 // for claims, renewals and schedules, beside the shared writes
+	return &transactions{adverts: meta, clock: clock, replicaSet: replicaSet, idle: make(chan *mongo.Session, maxFlushes+others)}
 }
 
 // batch calls send, which must be safe to repeat, in a transaction if that is of use.
@@ -65,11 +65,8 @@ func (t *transactions) batch(ctx context.Context, size int, send func(context.Co
 	if size >= minTransaction && t.allowed.Load() && t.advertise(ctx) == nil {
 		select {
 		case session := <-t.idle:
-			err := driver.Transact(ctx, session, time.Now(), send)
-			if session.TransactionRunning() { // Its commit timed out, and it could start no other.
-				_ = session.AbortTransaction(ctx)
-			}
-			if t.idle <- session; err == nil {
+			committed := transact(ctx, session, send)
+			if t.idle <- session; committed {
 				return nil
 			}
 		default:
@@ -77,6 +74,21 @@ func (t *transactions) batch(ctx context.Context, size int, send func(context.Co
 	}
 	defer t.unblock(ctx)()
 	return send(ctx)
+}
+
+// transact tries again after a conflict, which is mostly with another batch that is about to commit.
+func transact(ctx context.Context, session *mongo.Session, send func(context.Context) error) (committed bool) {
+	const tries = 3
+	for try := range tries {
+		err := driver.Transact(ctx, session, time.Now(), send)
+		if session.TransactionRunning() { // Its commit timed out, and it could start no other.
+			_ = session.AbortTransaction(ctx)
+		}
+		if !driver.HasCode(err, driver.CodeWriteConflict) || try == tries-1 || !driver.Sleep(ctx, driver.Backoff(try+1, maxBlocked)) {
+			return err == nil
+		}
+	}
+	return false
 }
 
 func (t *transactions) advertise(ctx context.Context) error {

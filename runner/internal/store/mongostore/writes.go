@@ -3,6 +3,7 @@ package mongostore
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,10 +15,25 @@ import (
 
 // A write changes one run if it is as held, and meets any further conditions.
 type write struct {
-	hold        store.Hold
-	conditions  bson.D
-	update      bson.Raw
+	hold       store.Hold
+	conditions bson.D
+	// The update is encoded only when it is sent, and once for all the moves that are alike.
+	update      bson.D
+	move        *store.Move
 	arrayFilter bson.M
+}
+
+func (w write) document() bson.D {
+	if w.move != nil {
+		return updateOf(*w.move)
+	}
+	return w.update
+}
+
+// like reports whether two moves differ only in their run.
+func like(a, b store.Move) bool {
+	a.From.ID = b.From.ID
+	return reflect.DeepEqual(a, b)
 }
 
 func held(h store.Hold) bson.D {
@@ -31,7 +47,7 @@ func (m *Store) writeAlone(ctx context.Context, w write) (bool, error) {
 		opts.SetArrayFilters([]any{w.arrayFilter})
 	}
 	defer m.transactions.unblock(ctx)()
-	return matched(m.runs.UpdateOne(detach(ctx), slices.Concat(byID(w.hold.ID), held(w.hold), w.conditions), w.update, opts))
+	return matched(m.runs.UpdateOne(detach(ctx), slices.Concat(byID(w.hold.ID), held(w.hold), w.conditions), w.document(), opts))
 }
 
 func matched(result *mongo.UpdateResult, err error) (bool, error) {
@@ -40,10 +56,8 @@ func matched(result *mongo.UpdateResult, err error) (bool, error) {
 
 // writeRepeatable sends the write with those of other callers. The server counts matches only for
 // the whole batch, so a write of a doubtful one is sent again on its own.
-func (m *Store) writeRepeatable(ctx context.Context, w write, update bson.D) (_ bool, err error) {
-	if w.update, err = bson.Marshal(update); err != nil {
-		return false, err
-	}
+func (m *Store) writeRepeatable(ctx context.Context, w write, update bson.D) (bool, error) {
+	w.update = update
 	if sure, err := m.updates.do(ctx, w); sure || err != nil && !refusedOne(err) {
 		return sure, err
 	}
@@ -82,22 +96,22 @@ func (m *Store) statements(writes []write) []mongo.WriteModel {
 		ids []string
 	}
 	type likeness struct {
-		hold   store.Hold
-		update string
+		claim, output string
+		due, endedAt  int64
 	}
 	var statements []*statement
-	alike := map[likeness]*statement{}
+	latest := map[likeness]*statement{}
 	for _, w := range writes {
-		if len(w.conditions) > 0 || w.arrayFilter != nil || m.sharded {
-			statements = append(statements, &statement{w, []string{w.hold.ID}})
-			continue
+		s := &statement{w, []string{w.hold.ID}}
+		if w.move != nil && !m.sharded {
+			key := likeness{w.hold.Claim, w.move.To.Output, w.move.To.Due.UnixMilli(), w.move.To.EndedAt.UnixMilli()}
+			if other := latest[key]; other != nil && like(*other.move, *w.move) {
+				other.ids = append(other.ids, w.hold.ID)
+				continue
+			}
+			latest[key] = s
 		}
-		key := likeness{w.hold, string(w.update)}
-		if key.hold.ID = ""; alike[key] == nil {
-			alike[key] = &statement{write: w}
-			statements = append(statements, alike[key])
-		}
-		alike[key].ids = append(alike[key].ids, w.hold.ID)
+		statements = append(statements, s)
 	}
 	models := make([]mongo.WriteModel, len(statements))
 	for i, s := range statements {
@@ -105,7 +119,7 @@ func (m *Store) statements(writes []write) []mongo.WriteModel {
 		if len(s.ids) > 1 {
 			runs = bson.D{{Key: "_id", Value: in(s.ids)}}
 		}
-		model := mongo.NewUpdateManyModel().SetFilter(slices.Concat(runs, held(s.hold), s.conditions)).SetUpdate(s.update).SetHint(idIndex)
+		model := mongo.NewUpdateManyModel().SetFilter(slices.Concat(runs, held(s.hold), s.conditions)).SetUpdate(s.document()).SetHint(idIndex)
 		if s.arrayFilter != nil {
 			model.SetArrayFilters([]any{s.arrayFilter})
 		}

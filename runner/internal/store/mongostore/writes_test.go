@@ -50,10 +50,10 @@ func claimed(t *testing.T, m *Store, claim string, ids ...string) {
 // memo, the write fits a run again after it has been applied.
 func markTogether(t *testing.T, m *Store, ids ...string) (sure []bool) {
 	t.Helper()
-	update, _ := bson.Marshal(bson.M{"$set": bson.M{"output": "marked"}})
 	writes := make([]write, len(ids))
 	for i, id := range ids {
-		writes[i] = write{hold: store.Hold{ID: id, Claim: "mine", Claims: 1, State: store.Running}, update: update}
+		hold := store.Hold{ID: id, Claim: "mine", Claims: 1, State: store.Running}
+		writes[i] = write{hold: hold, move: &store.Move{From: hold, To: store.Status{State: store.Running, Queue: store.Held, Output: "marked"}}}
 	}
 	sure, err := m.writeTogether(t.Context(), writes)
 	if err != nil {
