@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -18,19 +19,22 @@ var ErrSmallPool = fmt.Errorf("%w: the client's maxPoolSize leaves no connection
 var smallPool = regexp.MustCompile(`total connections: ([1-9]), maxPoolSize: ([1-9])\b`)
 
 // guardPool returns a context for a stream that has just opened. It ends with ErrSmallPool if a
-// command that is sent beside the stream gets no connection.
-func guardPool(ctx context.Context, db *mongo.Database) (_ context.Context, stop func()) {
+// command gets no connection while one of the stream's calls, which calls counts, is under way.
+func guardPool(ctx context.Context, db *mongo.Database, calls *atomic.Int64) (_ context.Context, stop func()) {
 	const headStart, timeout = 100 * time.Millisecond, 400 * time.Millisecond
 	guarded, cancel := context.WithCancelCause(ctx)
 	var probing sync.WaitGroup
 	probing.Go(func() {
-		if !Sleep(guarded, headStart) {
-			return
-		}
-		probe, done := context.WithTimeout(guarded, timeout)
-		defer done()
-		if _, err := Describe(probe, db); err != nil {
-			if sizes := smallPool.FindStringSubmatch(err.Error()); sizes != nil && sizes[1] == sizes[2] {
+		for call := calls.Load(); Sleep(guarded, headStart); call = calls.Load() {
+			if calls.Load() != call { // While events flow, others get their turn between two calls.
+				continue
+			}
+			probe, done := context.WithTimeout(guarded, timeout)
+			_, err := Describe(probe, db)
+			if done(); err == nil && call > 0 && calls.Load() == call {
+				return
+			}
+			if sizes := smallPool.FindStringSubmatch(fmt.Sprint(err)); sizes != nil && sizes[1] == sizes[2] {
 				cancel(ErrSmallPool)
 			}
 		}

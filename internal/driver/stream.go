@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -105,11 +106,13 @@ func (s Stream) relay(ctx context.Context) (time.Duration, error) {
 		defer cancel()
 		_ = events.Close(ctx) // The server drops an abandoned cursor by itself.
 	}()
-	ctx, stop := guardPool(ctx, s.Collection.Database())
+	var calls atomic.Int64
+	ctx, stop := guardPool(ctx, s.Collection.Database(), &calls)
 	defer stop()
 	opened := time.Now()
 	s.Opened()
 	for err == nil {
+		calls.Add(1)
 		if err = s.next(ctx, events); err == nil && s.Drained != nil && events.RemainingBatchLength() == 0 {
 			s.Drained(ctx)
 		}
