@@ -61,8 +61,8 @@ func TestTheCostOfARunDoesNotGrowWithTheIdleNodes(t *testing.T) {
 	atMost(t, "examined with 12 nodes and with 1", cost(12), cost(1), 2)
 }
 
+// It is not parallel, because a starved node spends its commands on renewals and polls.
 func TestAClusterLimitIsReachedWithFewCommands(t *testing.T) {
-	t.Parallel()
 	const limit, runs = 50, 1000
 	uri := mongotest.URI(t)
 	var sent mongotest.Recorder

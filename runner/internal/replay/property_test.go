@@ -42,7 +42,7 @@ func TestRandomJobsKeepTheirPathThroughAFaultAtEveryWrite(t *testing.T) {
 	for seed := range *seeds {
 		g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
 		root := g.sequence(2)
-		bodies := append(g.children, root)
+		bodies := slices.Concat(g.children, []op{root})
 		play := func(f fault, at int64) (writes int64) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, bodies, f, at)
