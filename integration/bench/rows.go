@@ -127,6 +127,9 @@ func rows(s settings) []row {
 		scale("names", 500, func(n int) workload { return heldLeases(n, 0) }),
 		scale("waiters", 50, queuedWaiters),
 		scale("runs", 2000, func(n int) workload { return ourDrain(backlog{runs: n, weigh: true}, s) }),
+		scale("nodes", 2, func(n int) workload { return spreadDrain(n, 1, 500*n) }),
+		scale("jobs", 30, func(n int) workload { return spreadDrain(1, n, 30*n) }),
+		scale("steps", 150, func(n int) workload { return longRun(n, s) }),
 		scale("schedules", 100, func(n int) workload { return ourTicks(backlog{runs: n, weigh: true}, s) }),
 		{name: "leases", once: true, entries: []entry{
 			{ours, mongo1, heldLeases(sized(10_000), s.hold)},

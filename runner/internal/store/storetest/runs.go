@@ -138,8 +138,8 @@ func (s runSuite) inserts() {
 }
 
 func (s runSuite) holds() {
-	stale := s.running("a")
-	current := s.claim("second", store.Held, 1, "a")[0].Hold()
+	stale := s.running("taken over")
+	current := s.claim("second", store.Held, 1, stale.ID)[0].Hold()
 	progress := func(h store.Hold, seq int64) bool {
 		return s.ok(s.db.SaveProgress(s.Context(), h, store.Progress{Seq: seq}))
 	}
