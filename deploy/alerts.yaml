@@ -55,6 +55,15 @@ groups:
           summary: "{{ $labels.tenure_job }} has missed {{ $value }} ticks"
           description: They came while nobody could fire them. `scheduler backfill` runs them.
 
+      - alert: TenureCommandsDiffer
+        # The wait lets a rolling restart finish.
+        expr: max by (job, tenure_namespace, tenure_job) (tenure_job_commands_differ) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replicas have different commands for {{ $labels.tenure_job }}"
+          description: What runs depends on where it runs. `scheduler status` says which replicas agree.
+
       - alert: TenureJobStuck
         # An attempt has taken six hours, or a quarter of an hour and has cost the job a tick.
         expr: >

@@ -61,6 +61,8 @@ tests:
       - { series: 'tenure_job_dropped_ticks{job="tenure",tenure_namespace="up",tenure_job="kept"}', values: 0x10 4x49 }
       - { series: 'tenure_job_dropped_ticks{job="tenure",instance="replaced",tenure_namespace="up",tenure_job="missed"}', values: 1x20 stale }
       - { series: 'tenure_job_dropped_ticks{job="tenure",instance="a",tenure_namespace="up",tenure_job="missed"}', values: _x55 7x5 }
+      - { series: 'tenure_job_commands_differ{job="tenure",tenure_namespace="up",tenure_job="split"}', values: 1x60 }
+      - { series: 'tenure_job_commands_differ{job="tenure",tenure_namespace="up",tenure_job="kept"}', values: 0x50 1x9 }
       - { series: 'tenure_reload_failed{job="tenure",instance="a",tenure_namespace="up"}', values: 0x50 1x9 }
       - { series: 'tenure_reload_failed{job="tenure",instance="c",tenure_namespace="mended"}', values: 1x50 0x9 }
     promql_expr_test:
@@ -72,3 +74,4 @@ tests:
           - { labels: '{alertname="TenureJobVanished",tenure_namespace="up",tenure_job="failed-and-removed"}', value: 1 }
           - { labels: '{alertname="TenureTicksDropped",tenure_namespace="up",tenure_job="missed"}', value: 1 }
           - { labels: '{alertname="TenureReloadFailed",tenure_namespace="up"}', value: 1 }
+          - { labels: '{alertname="TenureCommandsDiffer",tenure_namespace="up",tenure_job="split"}', value: 1 }

@@ -7,9 +7,11 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
@@ -99,4 +101,97 @@ func TestAStopDoesNotWaitOutAFrozenMongoDB(t *testing.T) {
 	p.await("stopped without an answer from MongoDB")
 	c.wantGone(pids)
 	mongotest.Receive(t, "the process to end", p.exited)
+}
+
+func TestAnEditedLineDoesNotRepeatATick(t *testing.T) {
+	const line = "@every 3s echo $SCHEDULER_TICK >>ticks"
+	c := newCluster(t, line+"\n")
+	first := c.leader("a")
+	c.write("crontab", line+"; echo >>edited\n")
+	c.replica("b")
+	c.awaitLines("ticks", len(c.lines("ticks"))+2) // The second is surely from after b has started.
+	first.signal(syscall.SIGTERM)
+	c.awaitLines("edited", 1)
+	if ticks := c.lines("ticks"); len(slices.Compact(slices.Clone(ticks))) != len(ticks) {
+		t.Errorf("a tick ran twice: %v", ticks)
+	}
+}
+
+func TestADrainingLeaderGoesOnFiring(t *testing.T) {
+	c := newCluster(t, everySecond+longOnLeader+"# scheduler: name=any node=any\n@every 1s echo $SCHEDULER_NODE >>any\n")
+	first := c.leader("a", "--grace", "1h")
+	id := c.trigger("long")
+	c.awaitLines("held", 1)
+	second := c.replica("b")
+	first.signal(syscall.SIGTERM)
+	first.await("draining")
+	if nodes := c.awaitLines("any", len(c.lines("any"))+3); nodes[len(nodes)-1] != "b" || strings.Contains(second.output(), "leadership won") {
+		t.Errorf("the ticks ran on %v, want the last on b as a follower", nodes)
+	}
+	c.write("finish", "")
+	c.nextFiring(time.Now(), "a")
+	c.wantEachTickOnce()
+	if run := c.awaitEnd(id); run.State != runner.StateSucceeded {
+		t.Errorf("the leader's run %s", run.State)
+	}
+}
+
+func TestReplicasWhoseCommandsDifferSaySo(t *testing.T) {
+	const head = "# scheduler: name=same\n@yearly true\n# scheduler: name=job\n@yearly "
+	c := newCluster(t, head+"./old\n")
+	first := c.leader("a", "--ttl", "4s", "--listen", "0")
+	c.write("crontab", head+"./new\n")
+	c.replica("b", "--label", "role=db")
+	first.await(`executes its own","job":"job","replicas":"a | b"`)
+	first.awaitMetric(`tenure_job_commands_differ{tenure_job="job",tenure_namespace="default"} 1`)
+	if status := c.stdout("status"); strings.Count(status, "differs") != 1 || !strings.Contains(status, "command of job differs") || !strings.Contains(status, "role=db") {
+		t.Errorf("the status is\n%s", status)
+	}
+	first.signal(syscall.SIGHUP)
+	mongotest.Eventually(t, "the replicas to agree", func() bool { return !strings.Contains(c.stdout("status"), "differs") })
+}
+
+func TestARestartedReplicaIsListedOnce(t *testing.T) {
+	c := newCluster(t, "@yearly true\n")
+	first := c.leader("a", "--ttl", "1h")
+	mongotest.Eventually(t, "its notice", func() bool { return len(c.nodes()[0].Jobs) > 0 })
+	first.signal(syscall.SIGKILL)
+	first.wantExit(-1)
+	c.replica("a", "--label", "life=2")
+	var nodes []runner.NodeInfo
+	mongotest.Eventually(t, "the new notice", func() bool {
+		nodes = c.nodes()
+		return slices.ContainsFunc(nodes, func(n runner.NodeInfo) bool { return n.Labels["life"] == "2" })
+	})
+	if len(nodes) != 1 {
+		t.Errorf("the replicas are %+v", nodes)
+	}
+}
+
+func TestACommandCanFinishThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	server := mongotest.Start(t)
+	c := clusterOn(t, mongotest.URIOn(t, server), "# scheduler: name=stops\n@yearly . ./job\n"+strings.Replace(longAnywhere, "node=any", "outage=finish", 1))
+	c.write("job", stubborn)
+	first := c.leader("a", "--ttl", "4s")
+	c.trigger("stops")
+	id := c.trigger("other")
+	pids := c.awaitLines("pids", 3)
+	c.awaitLines("held", 1)
+	c.replica("b", "--ttl", "4s")
+	member := server.Members()[0]
+	if err := member.Freeze(); err != nil {
+		t.Fatal(err)
+	}
+	first.await("lease lost")
+	mongotest.Eventually(t, "the other command to be stopped", func() bool { return !slices.ContainsFunc(pids, alive) })
+	time.Sleep(2 * time.Second) // The leases must lapse on the server too.
+	if err := member.Thaw(); err != nil {
+		t.Fatal(err)
+	}
+	c.awaitEnd(ask[runner.RunInfo](c, "logs", "stops").ID)
+	c.write("finish", "")
+	if run := c.awaitEnd(id); run.State != runner.StateSucceeded || len(run.History) != 1 {
+		t.Errorf("the run %s, with the history %+v", run.State, run.History)
+	}
 }

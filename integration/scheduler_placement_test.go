@@ -113,3 +113,26 @@ func TestAnEntryTakesTheLockOfSchedulerLock(t *testing.T) {
 	next.wantExit(0)
 	c.wantFailure(id, runner.CodeLost)
 }
+
+func TestAnEntryRunsOnceAfterEachSuccessOfAnother(t *testing.T) {
+	c := newCluster(t, `# scheduler: name=extract
+@yearly test $SCHEDULER_TICK != 2021-01-01T00:00:00Z
+# scheduler: name=load after=extract
+@manual echo $SCHEDULER_TICK >>loads; until [ -e finish ]; do sleep 0.05; done
+# scheduler: name=report after=load node=all
+0 0 31 2 * echo $SCHEDULER_TICK >>reports
+`)
+	c.leader("a")
+	mongotest.Eventually(t, "the schedules", func() bool { return c.command("status", "extract", "load", "report").Run() == nil })
+	c.stdout("backfill", "extract", "--from", "2020-01-01", "--through", "2023-01-01")
+	mongotest.Eventually(t, "two loads to wait for the first", func() bool { return ask[runner.SchedulePage](c, "status", "load").Schedules[0].Waiting == 2 })
+	c.write("finish", "")
+	c.awaitLines("reports", 3)
+	want := []string{"2020-01-01T00:00:00Z", "2022-01-01T00:00:00Z", "2023-01-01T00:00:00Z"}
+	if diff := cmp.Diff([][]string{want, want}, [][]string{c.lines("loads"), c.lines("reports")}); diff != "" {
+		t.Errorf("loads and reports (-want +got):\n%s", diff)
+	}
+	if status := c.stdout("status", "report"); !strings.Contains(status, "@manual  manual") {
+		t.Errorf("the status is\n%s", status)
+	}
+}

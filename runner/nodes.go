@@ -20,6 +20,11 @@ type NodeInfo struct {
 	Term        int64     `json:"term,omitempty"`
 	LeaderSince time.Time `json:"leaderSince,omitzero"`
 	Jobs        []string  `json:"jobs"`
+	// Versions has those of the jobs that have one, from [WithVersion]. Labels are from [WithNodeLabels].
+	Versions map[string]string `json:"versions,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	// Format is the newest format of stored documents that the node reads.
+	Format int `json:"format"`
 	// Running and Draining are as of SeenAt, which is up to a third of the TTL ago on a healthy node.
 	Running   int       `json:"running"`
 	Draining  bool      `json:"draining"`
@@ -27,8 +32,8 @@ type NodeInfo struct {
 	SeenAt    time.Time `json:"seenAt"`
 }
 
-// Nodes returns the namespace's nodes in order of name. A dead node stays for up to its TTL. If none
-// is marked as leader, nobody leads.
+// Nodes returns the namespace's nodes in order of name. A dead node stays for up to its TTL, unless
+// one of its name has started since. If none is marked as leader, nobody leads.
 func (r *Runner) Nodes(ctx context.Context) ([]NodeInfo, error) {
 	if err := r.ready(ctx); err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
@@ -49,12 +54,32 @@ func (r *Runner) Nodes(ctx context.Context) ([]NodeInfo, error) {
 		// It took office before its first notice was stored.
 		nodes = append(nodes, &store.Node{ID: chief.Value, Name: chief.Owner, StartedAt: chief.Since, SeenAt: chief.Since})
 	}
-	infos := make([]NodeInfo, len(nodes))
-	for i, n := range nodes {
-		infos[i] = NodeInfo{Name: n.Name, Jobs: n.Jobs, Running: n.Running, Draining: n.Draining, StartedAt: n.StartedAt, SeenAt: n.SeenAt}
-		if n.ID == chief.Value {
-			infos[i].Leader, infos[i].Term, infos[i].LeaderSince = true, chief.Token, chief.Since
+	infos := []NodeInfo{}
+	for _, n := range nodes {
+		if successor(n, nodes) != n {
+			continue
 		}
+		info := NodeInfo{
+			Name: n.Name, Jobs: n.Jobs, Versions: n.Versions, Labels: n.Labels, Format: max(n.Reads, store.Format1),
+			Running: n.Running, Draining: n.Draining, StartedAt: n.StartedAt, SeenAt: n.SeenAt,
+		}
+		// A restarted node's name leads until the lease of the dead one has lapsed.
+		if slices.ContainsFunc(nodes, func(m *store.Node) bool { return m.ID == chief.Value && successor(m, nodes) == n }) {
+			info.Leader, info.Term, info.LeaderSince = true, chief.Token, chief.Since
+		}
+		infos = append(infos, info)
 	}
 	return infos, nil
+}
+
+// successor returns the node that has taken the place of n, or else n: the last of its name to have
+// started since it was last seen.
+func successor(n *store.Node, nodes []*store.Node) *store.Node {
+	last := n
+	for _, m := range nodes {
+		if m.Name == n.Name && m.StartedAt.After(n.SeenAt) && m.StartedAt.After(last.StartedAt) {
+			last = m
+		}
+	}
+	return last
 }

@@ -76,7 +76,7 @@ func (r *Runner) open(ctx context.Context, db *mongo.Database, opts []Option) (e
 	}
 	runs.Store, runs.Clock = r.backend.Store, r.backend.Clock
 	r.asNode = node.Config{
-		Name: c.Node, Store: r.backend.Store, Env: r.env, Catalog: r.registry.current.Load,
+		Name: c.Node, Labels: c.NodeLabels, Store: r.backend.Store, Env: r.env, Catalog: r.registry.current.Load,
 		Concurrency: c.Concurrency, Grace: c.Grace, CountTicks: telemetry.countTicks,
 	}
 	r.schedules = schedule.NewEditor(r.asNode.Schedules())

@@ -88,6 +88,8 @@ func OnAnyNode() ScheduleOption { return func(c *scheduleConfig) { c.spec.AnyNod
 // Schedule declares that the job runs with in at every tick of a [cron] expression. The runs execute
 // on the leader, and stop when its term does.
 //
+// The expression "@manual" has no ticks, and leaves it to [Runner.Trigger] and [Runner.AddTick].
+//
 // A declared schedule is part of the program: the leader's are the ones that fire. One that the
 // leader lacks lies dormant and keeps its history, and followers that have it warn. Its place in
 // time, its counts and a pause outlast restarts. When its times change, ticks count from then on.
@@ -137,11 +139,18 @@ func configureSchedule(expr string, opts []ScheduleOption) (store.Spec, error) {
 		}
 	}
 	spec := c.spec
+	manual := strings.EqualFold(strings.TrimSpace(expr), store.Manual)
+	if manual {
+		expr = "@daily" // Its zone is checked all the same.
+	}
 	parsed, err := cron.Parse(expr, cron.In(c.zone))
 	if err != nil {
 		return spec, err
 	}
 	spec.Expr, spec.Zone = bareExpr(parsed), parsed.Location().String()
+	if manual {
+		spec.Expr = store.Manual
+	}
 	overlaps := []Overlap{OverlapSkip, OverlapBufferOne, OverlapBufferAll, OverlapReplace, OverlapAllow}
 	catchUps := []CatchUp{CatchUpLatest, CatchUpAll, CatchUpNone}
 	switch {

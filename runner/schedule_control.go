@@ -26,6 +26,11 @@ func (r *Runner) Pause(ctx context.Context, name, note string) error {
 	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.Pause(ctx, name, failure.Clip(note, failure.MaxMessage)) })
 }
 
+// PauseFor is [Runner.Pause] for a time, by the database's clock. The schedule then resumes by itself.
+func (r *Runner) PauseFor(ctx context.Context, name, note string, d time.Duration) error {
+	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.PauseFor(ctx, name, failure.Clip(note, failure.MaxMessage), d) })
+}
+
 // Resume ends a pause. The ticks of the paused time do not run, and are not counted.
 func (r *Runner) Resume(ctx context.Context, name string) error {
 	return r.editSchedule(ctx, "resume", name, func() error { return r.schedules.Resume(ctx, name) })
@@ -40,6 +45,19 @@ func (r *Runner) Trigger(ctx context.Context, name string, _ ...TriggerOption) (
 		return err
 	})
 	return id, err
+}
+
+// AddTick gives a schedule a tick that its expression does not have, such as one for each run of
+// another job. The tick waits its turn whatever the overlap policy, as a backfilled one does, and is
+// passed over while the schedule is paused. A repeat with the same key and time adds nothing, as far
+// as the retention remembers. The run's tick is within the same second as the given one.
+func (r *Runner) AddTick(ctx context.Context, name, key string, tick time.Time, _ ...TriggerOption) error {
+	return r.editSchedule(ctx, "add a tick to", name, func() error {
+		if err := checkTime("tick", tick); err != nil {
+			return err
+		}
+		return r.schedules.AddTick(ctx, name, key, tick)
+	})
 }
 
 // Backfill runs the past ticks of a schedule from one time through another, even if it is paused,

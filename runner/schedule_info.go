@@ -36,6 +36,11 @@ type ScheduleInfo struct {
 	Dormant bool   `json:"dormant"`
 	Paused  bool   `json:"paused"`
 	Note    string `json:"note,omitempty"`
+	// PausedUntil is when a pause ends by itself, if it does.
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
+	// Format is set if the first release cannot read the schedule. It fires only while the leader's
+	// [NodeInfo.Format] is as high.
+	Format int `json:"format,omitempty"`
 
 	// Next has up to five ticks to come, in the schedule's zone, and none if it does not fire.
 	Next []time.Time `json:"next"`
@@ -137,13 +142,17 @@ func (r *Runner) addLastRuns(ctx context.Context, schedules []ScheduleInfo) erro
 }
 
 func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {
+	schedule.ExpirePause(&s.Firing, now)
 	spec, f := s.Spec, s.Firing
 	info := ScheduleInfo{
 		Name: s.Name, Job: spec.Job, Input: rawJSON(spec.Input), Expr: spec.Expr, Zone: spec.Zone,
 		Overlap: Overlap(spec.Overlap), CatchUp: CatchUp(spec.CatchUp), CatchUpWindow: spec.Window, Jitter: spec.Jitter,
 		Start: spec.Start, End: spec.End, PauseOnFailure: spec.PauseOnFailure, AnyNode: spec.AnyNode, Priority: spec.Priority,
 		Stored: spec.Stored, Dormant: f.Dormant, Paused: f.Paused, Note: f.Note, Next: []time.Time{},
-		Fired: f.Fired, Waiting: len(f.Pending), Skipped: f.Skipped, Dropped: f.Dropped,
+		Fired: f.Fired, Waiting: len(f.Pending), Skipped: f.Skipped, Dropped: f.Dropped, PausedUntil: f.PausedUntil,
+	}
+	if s.Format > store.Format1 {
+		info.Format = s.Format
 	}
 	c, err := schedule.Parse(spec)
 	if err != nil {

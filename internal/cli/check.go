@@ -32,6 +32,7 @@ type checkedJob struct {
 	User    string      `json:"user,omitempty"`
 	Command string      `json:"command"`
 	Stdin   string      `json:"stdin,omitempty"`
+	After   string      `json:"after,omitempty"`
 	Next    []time.Time `json:"next"`
 }
 
@@ -109,7 +110,7 @@ func (a *app) check(paths []string, config crontab.Config, after time.Time) erro
 func describeEntry(e crontab.Entry, after time.Time) checkedJob {
 	job := checkedJob{
 		Name: e.Name, File: e.File, Line: e.Line, Expr: cmp.Or(e.Expr, "@reboot"), Zone: e.Location.String(),
-		User: e.User, Command: e.Command, Stdin: e.Stdin, Next: []time.Time{},
+		User: e.User, Command: e.Command, Stdin: e.Stdin, After: e.Options.After, Next: []time.Time{},
 	}
 	if start := e.Options.Start; start.After(after) {
 		after = start.Add(-time.Nanosecond)
@@ -139,6 +140,8 @@ func (r checkReport) text() string {
 			next = j.Next[0].Format(time.RFC3339)
 		case j.Expr == "@reboot":
 			next = "at each start"
+		case j.After != "":
+			next = "after " + j.After
 		case j.Expr == crontab.Manual:
 			next = "on trigger"
 		}

@@ -82,54 +82,6 @@ func (a *app) trigger(ctx context.Context, r *runner.Runner, name string, wait b
 	return err
 }
 
-func (a *app) showSchedule(ctx context.Context, r *runner.Runner, name, verb string) error {
-	s, err := r.DescribeSchedule(ctx, name)
-	if err != nil {
-		return err
-	}
-	return show(a, s, func() string {
-		if s.Paused || len(s.Next) == 0 {
-			return sentence("%s %s.", verb, name)
-		}
-		return sentence("%s %s; its next tick is %s.", verb, name, s.Next[0].Format(time.RFC3339))
-	})
-}
-
-func (a *app) pauseCommand() *cobra.Command {
-	var note string
-	cmd := a.onSchedule(&cobra.Command{
-		Use:   "pause SCHEDULE",
-		Short: "Stop a schedule from firing, or a job's runs from beginning",
-		Long: `Stop a schedule from firing until "resume", also across restarts. Runs that have started go on.
-With --job in place of SCHEDULE, no attempt of that job begins, and its runs wait.`,
-		Example: `  scheduler pause backup --note "the disk is being replaced"
-  scheduler pause --job mail`,
-	}, func(ctx context.Context, r *runner.Runner, name string) error {
-		if err := r.Pause(ctx, name, note); err != nil {
-			return err
-		}
-		return a.showSchedule(ctx, r, name, "Paused")
-	})
-	cmd.Flags().StringVar(&note, "note", "", "`text` that tells others why")
-	return a.orOnJob(cmd, func(ctx context.Context, r *runner.Runner, job string) error { return r.PauseJob(ctx, job, note) }, "Paused")
-}
-
-func (a *app) resumeCommand() *cobra.Command {
-	cmd := a.onSchedule(&cobra.Command{
-		Use:   "resume SCHEDULE",
-		Short: "Let a paused schedule fire again, or a paused job go on",
-		Long:  `Let a paused schedule fire again. The ticks of the pause do not run, unless you "backfill" them.`,
-		Example: `  scheduler resume backup
-  scheduler resume --job mail`,
-	}, func(ctx context.Context, r *runner.Runner, name string) error {
-		if err := r.Resume(ctx, name); err != nil {
-			return err
-		}
-		return a.showSchedule(ctx, r, name, "Resumed")
-	})
-	return a.orOnJob(cmd, func(ctx context.Context, r *runner.Runner, job string) error { return r.ResumeJob(ctx, job) }, "Resumed")
-}
-
 type backfillReport struct {
 	Schedule string    `json:"schedule"`
 	From     time.Time `json:"from"`

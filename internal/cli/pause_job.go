@@ -25,7 +25,7 @@ func (a *app) orOnJob(cmd *cobra.Command, do func(ctx context.Context, r *runner
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 {
+		if !cmd.Flags().Changed("job") {
 			return onSchedule(cmd, args)
 		}
 		return a.withRunner(func(ctx context.Context, r *runner.Runner) error {

@@ -3,13 +3,18 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/cronjobs"
+	"github.com/tenure/tenure/internal/crontab"
 	"github.com/tenure/tenure/internal/terminal"
 	"github.com/tenure/tenure/runner"
 )
@@ -20,6 +25,8 @@ type statusReport struct {
 	Leader    *string               `json:"leader"`
 	Nodes     []runner.NodeInfo     `json:"nodes"`
 	Schedules []runner.ScheduleInfo `json:"schedules"`
+	// Differences has the jobs whose commands differ between replicas.
+	Differences map[string]string `json:"differences,omitempty"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -45,6 +52,7 @@ func (a *app) status(ctx context.Context, r *runner.Runner, names []string) erro
 	if i := slices.IndexFunc(nodes, func(n runner.NodeInfo) bool { return n.Leader }); i >= 0 {
 		report.Leader = &nodes[i].Name
 	}
+	report.Differences = cronjobs.Differences(nodes)
 	return show(a, report, report.text)
 }
 
@@ -67,20 +75,28 @@ func describeSchedules(ctx context.Context, r *runner.Runner, names []string) ([
 
 func (r statusReport) text() string {
 	text := sentence("Namespace %s has no leader, so no schedule fires.", r.Namespace)
-	nodes := terminal.Table{{"REPLICA", "ROLE", "RUNNING", "JOBS", "STARTED", "SEEN"}}
+	nodes := terminal.Table{{"REPLICA", "ROLE", "RUNNING", "JOBS", "STARTED", "SEEN", "LABELS"}}
+	format := math.MaxInt // that the leader reads
 	for _, n := range r.Nodes {
 		role := "follower"
 		if n.Leader {
-			role = "leader"
+			role, format = "leader", n.Format
 			text = sentence("Namespace %s is led by %s, since %s (term %d).", r.Namespace, n.Name, stamp(n.LeaderSince), n.Term)
 		}
 		if n.Draining {
 			role += ", draining"
 		}
-		nodes.Add(n.Name, role, strconv.Itoa(n.Running), strconv.Itoa(len(n.Jobs)), relative(n.StartedAt), relative(n.SeenAt))
+		var labels []string
+		for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+			labels = append(labels, key+"="+n.Labels[key])
+		}
+		nodes.Add(n.Name, role, strconv.Itoa(n.Running), strconv.Itoa(len(n.Jobs)), relative(n.StartedAt), relative(n.SeenAt), strings.Join(labels, ","))
 	}
 	if len(r.Nodes) > 0 {
 		text += "\n" + nodes.String()
+	}
+	for _, job := range slices.Sorted(maps.Keys(r.Differences)) {
+		text += "\n" + sentence("The command of %s differs between replicas: %s.", job, r.Differences[job])
 	}
 	if len(r.Schedules) == 0 {
 		return text + "\nThere are no schedules.\n"
@@ -100,6 +116,9 @@ func (r statusReport) text() string {
 		if len(s.Next) > 0 {
 			next = fmt.Sprintf("%s (%s)", s.Next[0].Format(time.RFC3339), relative(s.Next[0]))
 		}
+		if s.Format > format {
+			s.Note = "does not fire: the leader's release is too old to read it"
+		}
 		schedules.Add(s.Name, job, when, scheduleState(s), last, next, number(s.Waiting), number(s.Skipped), number(s.Dropped), brief(s.Note))
 	}
 	return text + "\n" + schedules.String()
@@ -113,10 +132,14 @@ func scheduleState(s runner.ScheduleInfo) string {
 	switch {
 	case s.Dormant:
 		return "dormant"
+	case !s.PausedUntil.IsZero():
+		return "paused until " + stamp(s.PausedUntil)
 	case s.Paused:
 		return "paused"
 	case s.Overdue >= 2*time.Second: // Every tick is overdue for the moment that it takes to fire.
 		return "overdue " + span(s.Overdue.Round(time.Second))
+	case s.Expr == crontab.Manual:
+		return "manual"
 	case len(s.Next) == 0:
 		return "ended"
 	}

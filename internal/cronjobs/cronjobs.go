@@ -131,18 +131,23 @@ func (x *Executor) RunnerOptions() []runner.Option {
 		runner.WithStopTimeout(x.KillAfter + unkillable + lastWrite),
 		// As in cron, one entry never waits for another.
 		runner.WithConcurrency(10_000),
+		runner.WithNodeLabels(x.Labels),
 	}
 }
 
 // Declare replaces the jobs and schedules of r. If it fails, the old ones stay.
 func (x *Executor) Declare(r *runner.Runner, jobs []Job) error {
 	return r.Reload(func() error {
+		followers := map[string][]string{}
+		for _, j := range jobs {
+			followers[j.Options.After] = append(followers[j.Options.After], j.Name)
+		}
 		var errs []error
 		for _, j := range jobs {
 			if j.Reboot {
 				continue
 			}
-			if err := x.declare(r, j); err != nil {
+			if err := x.declare(r, j, followers[j.Name]); err != nil {
 				errs = append(errs, fmt.Errorf("%v: %w", j.Position, err))
 			}
 		}
@@ -155,14 +160,14 @@ type work func(context.Context, runner.Attempt) error
 
 // declare declares the entry's schedule on every replica, since any may lead,
 // and defines its job on those that are to execute it.
-func (x *Executor) declare(r *runner.Runner, j Job) (err error) {
+func (x *Executor) declare(r *runner.Runner, j Job, followers []string) (err error) {
 	here, all := j.placedOn(x.Labels), j.Options.Node == crontab.NodeAll
 	define := func(do work, opts ...runner.JobOption) {
-		do = x.reported(j, do)
+		do = x.reported(j, x.chained(r, followers, do))
 		_, err = runner.Define(r, j.Name, func(ctx context.Context, _ struct{}) (struct{}, error) {
 			at, _ := runner.Current(ctx)
 			return struct{}{}, do(ctx, at)
-		}, opts...)
+		}, append(opts, runner.WithVersion(j.version()))...)
 	}
 	switch {
 	case all:
@@ -178,19 +183,20 @@ func (x *Executor) declare(r *runner.Runner, j Job) (err error) {
 	if err != nil {
 		return err
 	}
-	if j.Expr == crontab.Manual { // A schedule that has ended has no ticks, and can be triggered.
-		j.Expr, j.Options.Start, j.Options.End = "@every 1s", time.Time{}, time.Unix(0, 0)
-	}
 	return runner.Remote[struct{}, struct{}](r, j.Name).Schedule(j.Name, j.Expr, struct{}{}, scheduleOptions(j)...)
 }
 
 func jobOptions(o crontab.Options) []runner.JobOption {
-	return []runner.JobOption{
+	opts := []runner.JobOption{
 		runner.WithoutResume(),
 		// Without jitter, which could only make a delay shorter than the one asked for.
 		runner.WithRetry(runner.RetryPolicy{MaxAttempts: o.Retries + 1, FirstDelay: o.RetryDelay, Jitter: -1}),
 		runner.WithAttemptTimeout(o.Timeout),
 	}
+	if o.Outage == crontab.OutageFinish {
+		opts = append(opts, runner.OutlastLease())
+	}
+	return opts
 }
 
 func scheduleOptions(e Job) []runner.ScheduleOption {

@@ -43,7 +43,9 @@ func (x *Executor) attempt(ctx context.Context, j Job, t tick) error {
 		return err
 	}
 	record, mail := x.startRecord(ctx, at.RunID), x.newMail(j)
-	command.ValidUntil = at.ValidUntil
+	if j.Options.Outage != crontab.OutageFinish {
+		command.ValidUntil = at.ValidUntil
+	}
 	command.Raw = func(data []byte, stderr bool) {
 		record.write(data, stderr)
 		mail.add(data)

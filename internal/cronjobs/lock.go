@@ -29,9 +29,8 @@ func (x *Executor) runLocked(ctx context.Context, j Job, owner string, command c
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer context.AfterFunc(lease.Context(), func() { stop(lease.Err()) })()
-	if other := command.ValidUntil; other != nil {
-		command.ValidUntil = func() time.Time { return slices.MinFunc([]time.Time{other(), lease.ValidUntil()}, time.Time.Compare) }
-	}
+	attempt := command.ValidUntil
+	command.ValidUntil = func() time.Time { return slices.MinFunc([]time.Time{attempt(), lease.ValidUntil()}, time.Time.Compare) }
 	// The lock's token is the one that "scheduler lock" gives, and so the one that can be compared.
 	command.Vars = append(command.Vars, "SCHEDULER_LOCK="+name, "SCHEDULER_FENCE_TOKEN="+strconv.FormatInt(lease.Token(), 10))
 	return x.run(ctx, j, command)

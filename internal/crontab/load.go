@@ -76,10 +76,13 @@ func (l *loader) unreadable(path string, err error) {
 }
 
 func (l *loader) finish() (*Table, error) {
+	if len(l.problems) == 0 { // Otherwise a name may be missing only because its line is bad.
+		l.nameEntries()
+		l.checkChains()
+	}
 	if len(l.problems) > 0 {
 		return nil, &Error{Problems: l.problems, Warnings: l.table.Warnings}
 	}
-	l.nameEntries()
 	if len(l.table.Entries) == 0 {
 		l.warnf(Position{}, "no entries were found, so nothing will run")
 	}

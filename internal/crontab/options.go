@@ -26,11 +26,22 @@ type Options struct {
 	PauseOnFailure bool
 	Node           Node
 	On             map[string]string // the labels that a replica must have
+	After          string            // the entry whose successes start this one
 	Lock           string
+	Outage         Outage
 	EnvFile        string
 	Ping           string  // a secret
 	Notify         []Event // empty, and not nil, for none
 }
+
+// Outage says what becomes of a command when its replica loses MongoDB.
+type Outage string
+
+// The values of the outage option.
+const (
+	OutageStop   Outage = "stop"
+	OutageFinish Outage = "finish"
+)
 
 // An Event is something that a notification tells of.
 type Event string
@@ -105,7 +116,9 @@ func (c *optionComments) setters() map[string]func(string) error {
 		"pause-on-failure": into(&c.PauseOnFailure, parseSwitch),
 		"node":             into(&c.Node, oneOf(NodeLeader, NodeAny, NodeAll)),
 		"on":               into(&c.On, ParseLabels),
+		"after":            into(&c.After, parseName),
 		"lock":             into(&c.Lock, parseLock),
+		"outage":           into(&c.Outage, oneOf(OutageStop, OutageFinish)),
 		"env-file":         into(&c.EnvFile, parsePath),
 		"ping":             into(&c.Ping, parseURL),
 		"notify":           into(&c.Notify, parseEvents),
@@ -202,7 +215,9 @@ func (p *fileParser) applyOptions(e *Entry, c *optionComments) {
 	switch {
 	case o.Node == NodeLeader && o.On != nil:
 		p.errorf(c.at, "on places the job whether or not a replica that matches leads; remove node=leader")
-	case o.Node == "" && o.On != nil:
+	case o.Outage == OutageFinish && (o.Node == NodeLeader || o.Lock != ""):
+		p.errorf(c.at, "outage=finish lets the command outlast its leases, so it can hold neither the lead nor a lock; remove node=leader and lock")
+	case o.Node == "" && (o.On != nil || o.Outage == OutageFinish):
 		o.Node = NodeAny
 	}
 	// A year field may have set these already.

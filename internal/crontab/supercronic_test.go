@@ -46,9 +46,9 @@ func TestSupercronicsAssignmentsHoldForTheWholeFile(t *testing.T) {
 }
 
 func TestEntriesWithoutTicks(t *testing.T) {
-	table := parse(t, user, "# scheduler: name=a\n@MANUAL a\n# scheduler: on=role=db,zone=eu notify=never\n0 0 31 2 * b")
+	table := parse(t, user, "# scheduler: name=a\n@MANUAL a\n# scheduler: after=a on=role=db,zone=eu notify=never\n0 0 31 2 * b")
 	equal(t, each(table, func(e crontab.Entry) string { return fmt.Sprint(e.Expr, e.Schedule == nil) }), []string{"@manualtrue", "@manualtrue"})
-	equal(t, table.Entries[1].Options, crontab.Options{Node: crontab.NodeAny, On: map[string]string{"role": "db", "zone": "eu"}, Notify: []crontab.Event{}})
+	equal(t, table.Entries[1].Options, crontab.Options{After: "a", Node: crontab.NodeAny, On: map[string]string{"role": "db", "zone": "eu"}, Notify: []crontab.Event{}})
 }
 
 func TestReadVariables(t *testing.T) {

@@ -33,7 +33,7 @@ type collector struct {
 	up, leading, leaders, nodes, schedules, partial *prometheus.Desc
 	failing, lastFailure, overdue, running, skipped *prometheus.Desc
 	dormant, scheduled, dropped, reloadFailed       *prometheus.Desc
-	backlog, backlogAge                             *prometheus.Desc
+	backlog, backlogAge, differs                    *prometheus.Desc
 	all                                             []*prometheus.Desc
 
 	mu      sync.Mutex
@@ -66,6 +66,7 @@ func newCollector(log *slog.Logger) *collector {
 	c.skipped = desc("tenure_job_skipped_ticks", "Ticks that the job's schedules have skipped because a run was unfinished.", namespace, job)
 	c.dropped = desc("tenure_job_dropped_ticks", "Ticks that the job's schedules have missed, and not caught up.", namespace, job)
 	c.scheduled = desc("tenure_job_scheduled", "1 if the job has a schedule that is not dormant.", namespace, job)
+	c.differs = desc("tenure_job_commands_differ", "1 if the replicas have different commands for the job.", namespace, job)
 	c.reloadFailed = desc("tenure_reload_failed", "1 if this replica's last reload of its crontabs failed.", namespace)
 	return c
 }
@@ -111,6 +112,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		gauge(c.dormant, oneIf(job.dormant), name)
 		gauge(c.running, job.running.Seconds(), name)
 		gauge(c.skipped, float64(job.skipped), name)
+		if job.differs {
+			gauge(c.differs, 1, name)
+		}
 		gauge(c.dropped, float64(job.dropped), name)
 		gauge(c.scheduled, oneIf(job.scheduled), name)
 		if job.backlog.Runs > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/cronjobs"
 	"github.com/tenure/tenure/runner"
 )
 
@@ -43,12 +44,12 @@ type job struct {
 	// not. An entry that was taken out of every crontab leaves a dormant schedule too, and is no trouble.
 	onFollower, onLeader, dormant bool
 
-	failing          bool
-	lastFailure      time.Time
-	overdue, running time.Duration
-	skipped, dropped int64
-	scheduled        bool
-	backlog          runner.Backlog
+	failing            bool
+	lastFailure        time.Time
+	overdue, running   time.Duration
+	skipped, dropped   int64
+	scheduled, differs bool
+	backlog            runner.Backlog
 }
 
 func takeSurvey(ctx context.Context, r *runner.Runner) (*survey, error) {
@@ -94,6 +95,9 @@ func (s *survey) readNodes(ctx context.Context, r *runner.Runner) error {
 	defer cancel()
 	nodes, err := r.Nodes(ctx)
 	s.nodes = len(nodes)
+	for name := range cronjobs.Differences(nodes) {
+		s.job(name).differs = true
+	}
 	for _, node := range nodes {
 		s.led = s.led || node.Leader
 		for _, name := range node.Jobs {

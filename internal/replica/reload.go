@@ -86,3 +86,23 @@ func (p *replica) watch(ctx context.Context, loaded crontab.Digest) {
 		last = now
 	}
 }
+
+// compare warns, once each time, of a job whose command differs between the replicas.
+func (p *replica) compare(ctx context.Context, r *runner.Runner) {
+	var warned map[string]string
+	for driver.Sleep(ctx, p.TTL/3) {
+		asking, cancel := context.WithTimeout(ctx, p.TTL)
+		nodes, err := r.Nodes(asking)
+		cancel()
+		if err != nil {
+			continue // The runner tells of an outage.
+		}
+		differences := cronjobs.Differences(nodes)
+		for job, replicas := range differences {
+			if warned[job] != replicas {
+				p.Log.Warn("a job's command differs between replicas, and each executes its own", "job", job, "replicas", replicas)
+			}
+		}
+		warned = differences
+	}
+}

@@ -254,6 +254,7 @@ var errUnanswered = errors.New("stopped without an answer from MongoDB; other re
 func (p *replica) startChores(r *runner.Runner, digest crontab.Digest) (stop func()) {
 	ctx, cancel := context.WithCancel(p.signals.halting)
 	var chores sync.WaitGroup
+	chores.Go(func() { p.compare(ctx, r) })
 	if p.Watch {
 		chores.Go(func() { p.watch(ctx, digest) })
 	}

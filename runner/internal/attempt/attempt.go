@@ -17,13 +17,14 @@ import (
 
 // A Job is a job's code and policies, with its types erased.
 type Job struct {
-	Name string
+	Name, Version string
 	// Call is nil on a node that lacks the job. Such a node can only cancel, unwind and report.
 	Call func(ctx context.Context, input string) (string, error)
 
 	lifecycle.Policy
 	// HookHome is the Home of the job OnEnd.
 	HookHome                         string
+	OutlastsLease                    bool
 	AttemptTimeout, HeartbeatTimeout time.Duration
 	ClusterLimit                     int
 	// Limits has all but the cluster limit.
@@ -143,6 +144,9 @@ func (a *Attempt) work(ctx context.Context) lifecycle.Event {
 		defer silence.Stop()
 		a.Journal.OnProgress(func() { silence.Reset(d) })
 		defer a.Journal.OnProgress(func() {})
+	}
+	if a.job.OutlastsLease {
+		a.Lease.Outlast()
 	}
 	a.logStart()
 	return a.passes(ctx, func(ctx context.Context) (string, error) {

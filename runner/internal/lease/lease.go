@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/failure"
@@ -34,6 +35,8 @@ type Lease struct {
 	stop   context.CancelCauseFunc
 	writes context.Context
 
+	outlast atomic.Bool
+
 	mu      sync.Mutex
 	renewed time.Time // when the last confirmed claim or renewal was sent
 	expiry  *time.Timer
@@ -48,7 +51,7 @@ func New(ctx, writes context.Context, hold store.Hold, ttl TTL, sent time.Time) 
 	l := &Lease{Hold: hold, ttl: ttl, writes: writes, renewed: sent}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	// A timer of its own, so that a renewal that hangs cannot delay the end.
-	l.expiry = time.AfterFunc(l.left(), func() { l.stop(failure.ErrLost) })
+	l.expiry = time.AfterFunc(l.left(), func() { l.lapse(failure.ErrLost) })
 	return l
 }
 
@@ -60,6 +63,16 @@ func (l *Lease) Writes() context.Context { return l.writes }
 
 // Stop ends the context, unless it has ended. The lease goes on.
 func (l *Lease) Stop(cause error) { l.stop(cause) }
+
+// Outlast keeps the context from ending with the lease, which a renewal may then bring back. That is
+// safe, since a renewal is confirmed only while nobody else has claimed the run.
+func (l *Lease) Outlast() { l.outlast.Store(true) }
+
+func (l *Lease) lapse(cause error) {
+	if !l.outlast.Load() {
+		l.stop(cause)
+	}
+}
 
 // Depend makes the attempt stop when one of the guards ends.
 func (l *Lease) Depend(guards ...Guard) {
@@ -100,7 +113,7 @@ func (l *Lease) Left() time.Duration {
 func (l *Lease) WantsRenewal() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.left() > 0 && time.Since(l.renewed) >= l.ttl.Duration()/4
+	return (l.left() > 0 || l.outlast.Load()) && time.Since(l.renewed) >= l.ttl.Duration()/4
 }
 
 // Check ends the context if a lease has run out and its timer is yet to fire, as after a freeze.
@@ -108,7 +121,7 @@ func (l *Lease) Check() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.left() <= 0 {
-		l.stop(failure.ErrLost)
+		l.lapse(failure.ErrLost)
 	}
 	for _, g := range l.guards {
 		if g.Lease.Err() != nil {
@@ -135,7 +148,7 @@ func (l *Lease) ValidUntil() time.Time {
 func (l *Lease) Confirm(sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.left() > 0 && sent.After(l.renewed) {
+	if (l.left() > 0 || l.outlast.Load()) && sent.After(l.renewed) {
 		l.renewed = sent
 		l.expiry.Reset(l.left())
 	}
@@ -146,7 +159,7 @@ func (l *Lease) Lose() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.renewed = time.Now().Add(-l.ttl.Duration())
-	l.stop(failure.ErrLost)
+	l.lapse(failure.ErrLost)
 }
 
 // Superseded reports whether a read shows that another has claimed the run since. A stale read,
@@ -166,7 +179,7 @@ func (l *Lease) Do(command func(context.Context) error) bool {
 		return true
 	}
 	if !errors.Is(err, store.ErrNotFound) {
-		l.stop(failure.New(failure.Retryable, failure.CodeLost, "the run cannot be written: %w", err))
+		l.lapse(failure.New(failure.Retryable, failure.CodeLost, "the run cannot be written: %w", err))
 	}
 	l.Lose()
 	l.mu.Lock()

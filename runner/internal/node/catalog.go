@@ -64,6 +64,16 @@ func (c *Catalog) digest() string {
 	return c.sum
 }
 
+func (c *Catalog) versions() map[string]string {
+	versions := map[string]string{}
+	for name, job := range c.Jobs {
+		if job.Version != "" {
+			versions[name] = job.Version
+		}
+	}
+	return versions
+}
+
 func (c *Catalog) empty() bool { return len(c.Jobs) == 0 && len(c.Schedules) == 0 }
 
 // job returns one without code if the catalog lacks it.

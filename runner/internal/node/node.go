@@ -31,6 +31,7 @@ var errShutdown = failure.New(failure.Interruption, failure.CodeInterrupted, "cu
 // Config is what a node needs.
 type Config struct {
 	Name        string
+	Labels      map[string]string
 	Store       store.Store
 	Locks       *mongolock.Client
 	Env         *attempt.Env

@@ -21,7 +21,7 @@ type presence struct {
 func (p *presence) Run() {
 	s := p.site
 	audit := schedule.NewAuditor(s.Schedules(), s.ttl.Duration())
-	notice := store.Node{ID: s.id, Format: store.Format1, Name: s.Name, Reads: store.Format, StartedAt: s.clock.Now()}
+	notice := store.Node{ID: s.id, Format: store.Format1, Name: s.Name, Labels: s.Labels, Reads: store.Format, StartedAt: s.clock.Now()}
 	announce := sync.OnceFunc(func() { s.Env.Runs.Bus.Publish(store.Event{ID: s.id, Node: true}) })
 	s.poller.Loop(s.writes, "reach MongoDB", p.alarm, s.poller.Seldom, func(ctx context.Context) (err error) {
 		if notice.SeenAt.IsZero() {
@@ -35,6 +35,7 @@ func (p *presence) Run() {
 		catalog, now := s.Catalog(), s.clock.Now()
 		notice.Jobs, notice.Digest, notice.Schedules = catalog.Names(), catalog.digest(), len(catalog.Schedules)
 		notice.Limits = catalog.Limits()
+		notice.Versions = catalog.versions()
 		notice.Running, notice.Draining = p.attempts.count(), s.taking.Err() != nil
 		notice.SeenAt, notice.ExpiresAt = now, now.Add(s.ttl.Duration())
 		if err := s.Store.PutNode(ctx, notice); err != nil {

@@ -18,6 +18,7 @@ type rescuer struct {
 	claims         *claimer
 	peers          *peers
 	pauses         *pauses
+	reprieve       reprieve
 }
 
 // RunLapses settles attempts whose leases have lapsed, until the node drains.
@@ -48,7 +49,7 @@ func (r *rescuer) settleLapsed(ctx context.Context) error {
 	found, err := s.Store.Lapsing(ctx, r.search(s.clock.Now().Add(s.poller.Idle())))
 	// This node's own attempts settle themselves, and know what they got done during an outage.
 	lapsed := slices.DeleteFunc(dueNow(found, s.clock.Now(), r.lapses), func(run store.Candidate) bool { return r.claims.attempts.holds(run.ID) })
-	if len(lapsed) == 0 {
+	if lapsed = r.reprieve.due(lapsed, s.Catalog(), s.clock.Now(), s.ttl.Duration()); len(lapsed) == 0 {
 		return err
 	}
 	r.lapses.Ring()

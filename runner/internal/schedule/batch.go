@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -75,6 +76,7 @@ func (b *batch) record(ctx context.Context, due []*store.Schedule, declared Decl
 		}
 		s.Slotless = s.Slotless || !exclusive(s.Spec)
 		strike(&s.Firing, s.Begun...)
+		ExpirePause(&s.Firing, b.now)
 		if recordTicks(s, f.cron, b.now) {
 			changed, unsaved[s.Name] = append(changed, s), f
 		} else {
@@ -126,7 +128,9 @@ func (b *batch) insertRuns(ctx context.Context, starting []*firing) error {
 	var runs []*store.Run
 	for _, f := range starting {
 		for _, tick := range nextToStart(f.Schedule, f.cron, b.now) {
-			runs = append(runs, newRun(f.Schedule, f.cron, tick.At, b.Clock.Now()))
+			run := newRun(f.Schedule, f.cron, tick.At, b.Clock.Now())
+			run.ID = cmp.Or(tick.Run, run.ID)
+			runs = append(runs, run)
 		}
 	}
 	if len(runs) == 0 {

@@ -51,6 +51,22 @@ func (d *declarer) apply(ctx context.Context, declared Declarations) (bool, erro
 	if err != nil {
 		return false, err
 	}
+	// Those that this leader lacks are written first, so that no deposed one still fires them.
+	var lacked, own []*store.Schedule
+	for _, s := range schedules {
+		if _, has := declared[s.Name]; has {
+			own = append(own, s)
+		} else {
+			lacked = append(lacked, s)
+		}
+	}
+	if done, err := d.save(ctx, lacked, declared); !done || err != nil {
+		return false, err
+	}
+	return d.save(ctx, own, succeeding(declared, lacked))
+}
+
+func (d *declarer) save(ctx context.Context, schedules []*store.Schedule, declared Declarations) (bool, error) {
 	now := d.Clock.Now()
 	var changed []*store.Schedule
 	for _, s := range schedules {

@@ -35,6 +35,7 @@ func (e *Editor) edit(ctx context.Context, name string, create bool, change func
 			return err
 		}
 		now := e.cfg.Clock.Now()
+		ExpirePause(&s.Firing, now)
 		if err := change(s, now); err != nil {
 			return err
 		}
@@ -84,10 +85,7 @@ func (e *Editor) Delete(ctx context.Context, name string) error {
 // Pause stops a schedule from firing, and holds its pending ticks back.
 func (e *Editor) Pause(ctx context.Context, name, note string) error {
 	return e.edit(ctx, name, false, func(s *store.Schedule, _ time.Time) error {
-		s.Firing.Paused, s.Firing.Note = true, note
-		for i := range s.Firing.Pending {
-			s.Firing.Pending[i].Forced = false
-		}
+		pause(&s.Firing, note, time.Time{})
 		return nil
 	})
 }
@@ -107,9 +105,7 @@ func (e *Editor) PauseAfter(ctx context.Context, failed *store.Run) error {
 // Resume ends a pause, and passes over the ticks of the paused time.
 func (e *Editor) Resume(ctx context.Context, name string) error {
 	return e.edit(ctx, name, false, func(s *store.Schedule, now time.Time) error {
-		if s.Firing.Paused {
-			s.Firing.Paused, s.Firing.Note, s.Firing.Cursor = false, "", store.Latest(s.Firing.Cursor, now)
-		}
+		resume(&s.Firing, now)
 		return nil
 	})
 }

@@ -22,6 +22,22 @@ func reconcile(s *store.Schedule, declared Declarations, term int64, now time.Ti
 	return true
 }
 
+// succeeding returns the declarations, with none counting from before the time up to which another
+// leader has fired the schedules that this one lacks. One of them may be one of those under a new
+// name, and would then catch up a tick that has run.
+func succeeding(declared Declarations, lacked []*store.Schedule) Declarations {
+	var fired time.Time
+	for _, s := range lacked {
+		fired = store.Latest(fired, s.Firing.Cursor)
+	}
+	later := make(Declarations, len(declared))
+	for name, d := range declared {
+		d.Since = store.Latest(d.Since, fired)
+		later[name] = d
+	}
+	return later
+}
+
 // respecify gives a schedule a spec. Ticks count from since if it is new or was dormant, and from
 // now if its times have changed: a change never fires what the old times did not.
 func respecify(s *store.Schedule, spec store.Spec, since, now time.Time) {

@@ -48,8 +48,11 @@ type Declaration struct {
 	Since time.Time
 }
 
-// Parse returns the times of a spec.
+// Parse returns the times of a spec. Those of a manual one are every second, of which none counts.
 func Parse(spec store.Spec) (*cron.Schedule, error) {
+	if spec.Expr == store.Manual {
+		spec.Expr = "@every 1s"
+	}
 	return cron.Parse("CRON_TZ=" + spec.Zone + " " + spec.Expr)
 }
 

@@ -40,6 +40,9 @@ func startOf(s *store.Schedule, c *cron.Schedule, tick time.Time) time.Time {
 
 // clamp narrows the span (after, through] to the schedule's start and end, which are both inclusive.
 func clamp(spec store.Spec, after, through time.Time) (time.Time, time.Time) {
+	if spec.Expr == store.Manual {
+		return after, after
+	}
 	if !spec.Start.IsZero() {
 		after = store.Latest(after, spec.Start.Add(-time.Nanosecond))
 	}
@@ -155,6 +158,9 @@ func nextToStart(s *store.Schedule, c *cron.Schedule, now time.Time) []store.Tic
 // pending tick's jitter, or at retry if a tick is ready now.
 func nextLook(s *store.Schedule, c *cron.Schedule, now, retry time.Time) time.Time {
 	next := nextTick(s, c)
+	if until := s.Firing.PausedUntil; !until.IsZero() {
+		next = store.Earliest(next, until)
+	}
 	for _, tick := range s.Firing.Pending {
 		switch start := startOf(s, c, tick.At); {
 		case !mayStart(&s.Firing, tick):

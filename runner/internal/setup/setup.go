@@ -20,6 +20,7 @@ import (
 type Config struct {
 	Namespace, Node                    string
 	TTL, Grace, StopTimeout, Retention time.Duration
+	NodeLabels                         map[string]string
 	Concurrency                        int
 	Logger                             *slog.Logger
 	Meters                             metric.MeterProvider

@@ -42,4 +42,8 @@ type Node struct {
 	BatchGroup string `bson:"batchGroup,omitempty"`
 	// Limits has those of its jobs that have any. It is advisory too.
 	Limits []JobLimits `bson:"limits,omitempty"`
+
+	// Versions has those of the jobs that name one. These two are only shown.
+	Versions map[string]string `bson:"versions,omitempty"`
+	Labels   map[string]string `bson:"labels,omitempty"`
 }

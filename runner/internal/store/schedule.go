@@ -31,7 +31,7 @@ type Schedule struct {
 	Begun []time.Time `bson:"begun,omitempty"`
 }
 
-// MinFormat is the oldest format that reads all of the schedule, and of the runs that it starts.
+// MinFormat is the oldest format that reads all of the runs that the schedule starts.
 func (s *Schedule) MinFormat() int {
 	if s.Spec.Priority != 0 {
 		return Format2
@@ -41,7 +41,7 @@ func (s *Schedule) MinFormat() int {
 
 // Stamp makes the schedule what a write with SaveSchedules stores.
 func (s *Schedule) Stamp(rev string, term int64, edit bool) {
-	s.Format, s.Rev, s.Leader = s.MinFormat(), rev, max(s.Leader, term)
+	s.Format, s.Rev, s.Leader = s.OldestFormat(), rev, max(s.Leader, term)
 	if edit {
 		s.Edit = rev
 	}
@@ -89,6 +89,8 @@ type Firing struct {
 	Paused  bool      `bson:"paused,omitempty"`
 	Note    string    `bson:"note,omitempty"`
 	Dormant bool      `bson:"dormant,omitempty"`
+	// PausedUntil is when a pause ends by itself, if it does.
+	PausedUntil time.Time `bson:"pausedUntil,omitempty"`
 }
 
 // IsPending reports whether the tick waits for its run.
@@ -103,6 +105,8 @@ type Tick struct {
 	Queued bool `bson:"queued,omitempty"`
 	// Forced marks a tick that was backfilled during a pause. It runs in spite of that pause.
 	Forced bool `bson:"forced,omitempty"`
+	// Run is the id of the run of a tick that was added by hand. Its At is never a whole second.
+	Run string `bson:"run,omitempty"`
 }
 
 // A ScheduleTick names one tick of one schedule.

@@ -100,7 +100,7 @@ func (m *schedules) SaveSchedules(_ context.Context, schedules []*store.Schedule
 		if old != nil {
 			next.Begun = slices.DeleteFunc(old.Begun, func(tick time.Time) bool { return !s.Firing.IsPending(tick) })
 			if !edit {
-				next.Format, next.Edit, next.Spec = old.Format, old.Edit, old.Spec
+				next.Edit, next.Spec = old.Edit, old.Spec
 			}
 		}
 		m.byName[s.Name], saved = next, append(saved, s)

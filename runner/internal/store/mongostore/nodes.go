@@ -28,7 +28,7 @@ func (m *Store) Nodes(ctx context.Context) ([]*store.Node, error) {
 
 // Peers implements store.Nodes.
 func (m *Store) Peers(ctx context.Context) ([]*store.Node, error) {
-	return m.findNodes(ctx, options.Find().SetProjection(bson.M{"jobs": bson.M{"$slice": 1}, "limits": 0}))
+	return m.findNodes(ctx, options.Find().SetProjection(bson.M{"jobs": bson.M{"$slice": 1}, "limits": 0, "versions": 0}))
 }
 
 func (m *Store) findNodes(ctx context.Context, opts *options.FindOptionsBuilder) ([]*store.Node, error) {

@@ -101,9 +101,9 @@ func scheduleUpdate(s *store.Schedule, edit bool) bson.M {
 	for i, tick := range s.Firing.Pending {
 		pending[i] = tick.At
 	}
-	set := bson.M{"rev": s.Rev, "leader": s.Leader, "firing": s.Firing, "due": s.Due, "slotless": s.Slotless}
+	set := bson.M{"v": s.Format, "rev": s.Rev, "leader": s.Leader, "firing": s.Firing, "due": s.Due, "slotless": s.Slotless}
 	if edit {
-		set["v"], set["edit"], set["spec"] = s.Format, s.Edit, s.Spec
+		set["edit"], set["spec"] = s.Edit, s.Spec
 	}
 	return bson.M{"$set": set, "$pull": bson.M{"begun": bson.M{"$nin": pending}}}
 }
