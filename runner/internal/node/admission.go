@@ -78,8 +78,8 @@ func newAdmission(s *site, l *leadership, room *wake.Alarm) *admission {
 	return a
 }
 
-// search says which runs could be admitted now, and how many.
-func (a *admission) search(c *Catalog) store.Search {
+// search says which runs could be admitted now, and how many. It leaves out the jobs that stand aside.
+func (a *admission) search(c *Catalog, aside map[string]bool) store.Search {
 	s := store.Search{Queues: a.leadership.queues()}
 	free := a.slots.room(nil)
 	if free == 0 {
@@ -90,7 +90,7 @@ func (a *admission) search(c *Catalog) store.Search {
 		for _, g := range a.gates {
 			room = min(room, g.room(c.Jobs[name]))
 		}
-		if room > 0 {
+		if room > 0 && !aside[name] {
 			s.Jobs, s.Limit = append(s.Jobs, name), min(s.Limit+room, free)
 		}
 	}

@@ -14,13 +14,15 @@ type batch struct {
 	room      int
 	bytes     int
 	runs      []admittedRun
+	// fullJobs has the jobs that met a limit.
+	fullJobs map[string]bool
 }
 
 // newBatch begins a batch of up to size runs. The one before must have been claimed or given back.
 func (a *admission) newBatch(c *Catalog, size int) *batch {
 	a.keys.reset()
 	a.rates.reset()
-	return &batch{admission: a, catalog: c, room: size}
+	return &batch{admission: a, catalog: c, room: size, fullJobs: map[string]bool{}}
 }
 
 // Room implements order.Batch.
@@ -44,6 +46,8 @@ func (b *batch) Offer(ctx context.Context, runs []store.Candidate) ([]order.Verd
 		}
 		if verdicts[i] = verdict; t != nil {
 			b.runs, b.room, b.bytes = append(b.runs, admittedRun{run, t}), b.room-1, b.bytes+run.Size
+		} else if verdict == order.JobFull {
+			b.fullJobs[run.Job] = true
 		}
 	}
 	return verdicts, b.admission.rates.postpone(ctx)

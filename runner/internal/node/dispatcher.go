@@ -27,6 +27,9 @@ type dispatcher struct {
 	survey survey
 	// left has the runs of a backlog that were left to other nodes, and since when.
 	left map[string]time.Time
+	// aside has the jobs that met a limit while more runs were due, until a search has seen past them. A
+	// limit that has room again sooner than a claim takes would else let its backlog fill every page.
+	aside map[string]bool
 }
 
 // A survey is which of a node's many jobs had work, the earliest first.
@@ -63,7 +66,11 @@ func (d *dispatcher) look(ctx context.Context) error {
 	if err := d.admission.pauses.watch(ctx, catalog); err != nil {
 		return err
 	}
-	search := d.admission.search(catalog)
+	aside := d.aside
+	if d.aside = nil; len(aside) > 0 {
+		defer d.alarm.Ring() // for their next turn
+	}
+	search := d.admission.search(catalog, aside)
 	if search.Limit == 0 {
 		d.admission.searched(d.admission.slots.room(nil) == 0)
 		return nil
@@ -71,6 +78,10 @@ func (d *dispatcher) look(ctx context.Context) error {
 	wanted := min(search.Limit, maxClaim)
 	b := d.admission.newBatch(catalog, wanted)
 	more, err := d.fill(ctx, b, search)
+	if more && b.Room() > 0 && len(b.fullJobs) > 0 {
+		d.aside = b.fullJobs
+		maps.Copy(d.aside, aside)
+	}
 	admitted := d.admission.rates.reserve(ctx, b)
 	// What was admitted before an error is in the right order all the same.
 	if d.admission.searched(more); len(admitted) > 0 {
