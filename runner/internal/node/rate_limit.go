@@ -52,8 +52,12 @@ func (r *rateLimits) reset() {
 	r.now, r.windows, r.passed, r.waiting = r.site.clock.Now(), map[string]*store.Window{}, map[string]int{}, map[store.Level]map[string]time.Time{}
 }
 
+func hasRate(job *attempt.Job) bool {
+	return slices.ContainsFunc(job.Limits, func(l store.Limit) bool { return l.Per > 0 })
+}
+
 func (r *rateLimits) room(job *attempt.Job) int {
-	if !slices.ContainsFunc(job.Limits, func(l store.Limit) bool { return l.Per > 0 }) {
+	if !hasRate(job) {
 		return unlimited
 	}
 	room, opens := unlimited, r.retryAt

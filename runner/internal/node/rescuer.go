@@ -26,8 +26,8 @@ func (r *rescuer) RunLapses() {
 	r.site.poller.Loop(r.site.taking, "look for lost attempts", r.lapses, r.site.poller.Idle, r.settleLapsed)
 }
 
-// RunStrays ends cancelled runs whose jobs are paused or nobody has, and passes on results that an older node could
-// not, until the node drains.
+// RunStrays ends cancelled runs whose jobs are paused, have a rate or nobody has, and passes on results
+// that an older node could not, until the node drains.
 func (r *rescuer) RunStrays() {
 	idle := func() time.Duration {
 		if r.peers.anyOlder() {
@@ -61,6 +61,8 @@ func (r *rescuer) endAbandoned(ctx context.Context) error {
 	now := r.site.clock.Now()
 	search := r.search(now)
 	search.Queues, search.Jobs = store.UnclaimedQueues(), r.pauses.without(search.Jobs)
+	jobs := r.site.Catalog().Jobs
+	search.Jobs = slices.DeleteFunc(search.Jobs, func(name string) bool { return jobs[name] == nil || hasRate(jobs[name]) })
 	found, err := r.site.Store.Abandoned(ctx, search)
 	for i := range found {
 		found[i].Due = found[i].Due.Add(time.Second)
