@@ -18,6 +18,10 @@
 // result instead of executing. [Sleep], [Signal.Wait] and [ChildRun.Result] park the run: they
 // return [ErrHalted], the function returns it, and a later attempt on any node goes on from there.
 //
+// [Select] waits for the first of several things, [Map] for a child for each of many inputs, and [Lock]
+// for a key. A [Query] publishes a run's state, an [Update] answers a request, and [Continue] lets a
+// run go on without an end.
+//
 // # States
 //
 //	pending ──claim──▶ running ──▶ succeeded, failed or cancelled

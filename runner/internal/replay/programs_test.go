@@ -50,6 +50,9 @@ func (g *generator) op(depth int) op {
 			func(string) op { return parallel(g.sequence(depth-1), g.sequence(depth-1)) },
 			func(name string) op { return g.child(name, depth-1) })
 	}
+	if g.IntN(4) == 0 {
+		kinds = g.workflowKinds(depth)
+	}
 	o := kinds[g.IntN(len(kinds))](name)
 	return func(ctx context.Context, w *world) (string, error) {
 		word, err := o(ctx, w)

@@ -41,22 +41,25 @@ func TestRandomJobsKeepTheirPathThroughAFaultAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
-		root := g.sequence(2)
-		bodies := slices.Concat(g.children, []op{root})
-		play := func(f fault, at int64) (writes int64) {
-			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, bodies, f, at)
-				w.where = fmt.Sprintf("seed %d, %s write %d", seed, f, at)
-				w.run(len(bodies) - 1)
-				writes = w.writes.Load()
-			})
-			return writes
-		}
-		for at := range play("no fault at", -1) {
-			for _, f := range []fault{crashBefore, crashAfter, park, attemptFails} {
-				if play(f, at+1); t.Failed() {
-					return
-				}
+		playFaults(t, fmt.Sprint("seed ", seed), g, g.sequence(2))
+	}
+}
+
+func playFaults(t *testing.T, job string, g *generator, root op) {
+	bodies := slices.Concat(g.children, []op{root})
+	play := func(f fault, at int64) (writes int64) {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, bodies, f, at)
+			w.where = fmt.Sprintf("%s, %s write %d", job, f, at)
+			w.run(len(bodies) - 1)
+			writes = w.writes.Load()
+		})
+		return writes
+	}
+	for at := range play("no fault at", -1) {
+		for _, f := range []fault{crashBefore, crashAfter, park, attemptFails} {
+			if play(f, at+1); t.Failed() {
+				t.FailNow()
 			}
 		}
 	}
