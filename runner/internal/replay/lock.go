@@ -123,9 +123,10 @@ func (c *Call) replayLock() error {
 	return nil
 }
 
-// hasEffects reports whether a call of the kind does what a lock may be meant to guard.
+// hasEffects reports whether a call of the kind does what a lock may be meant to guard. Another lock
+// counts, or the run would take the two in the reverse of the job's order.
 func hasEffects(kind string) bool {
-	return kind == store.KindStep || kind == store.KindAnswer || kind == store.KindChild || kind == store.KindMap
+	return kind == store.KindStep || kind == store.KindAnswer || kind == store.KindChild || kind == store.KindMap || kind == store.KindLock
 }
 
 // relock keeps a job from new work under a lock that it has only replayed, as after a failed attempt
