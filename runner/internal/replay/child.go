@@ -66,12 +66,16 @@ func CancelChild(ctx context.Context, name string) error {
 		return err
 	}
 	defer c.Leave()
-	if c.Memo.Ended() {
+	var missed bool // A detached child may have reported while the run had ended.
+	start.pass = c.pass
+	c.pass.View(func(run *store.Run) {
+		start.Memo = run.Steps[start.key]
+		missed = run.Retries > 0 && !run.Steps[store.ResultKey(start.key)].Ended()
+	})
+	if c.Memo.Ended() && !missed {
 		return nil
 	}
-	start.pass = c.pass
-	c.pass.View(func(run *store.Run) { start.Memo = run.Steps[start.key] })
-	if _, err := start.cancelChild(); err != nil {
+	if _, err := start.cancelChild(); err != nil || c.Memo.Ended() {
 		return err
 	}
 	return c.Finish(ctx)
