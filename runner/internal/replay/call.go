@@ -83,7 +83,7 @@ func (p *Pass) admit(ctx context.Context, c *Call, name, kind string) error {
 		return p.misuse(failure.Invalid("step name %q is used twice in one attempt; in a loop, add the item's id to the name", name))
 	case stored && memo.Kind != kind:
 		return p.misuse(failure.Invalid("%q is stored as a %s, but is now a %s; give it a new name", name, memo.Kind, kind))
-	case stored && memo.Item && !p.unwinding():
+	case stored && memo.Item && !p.unwinding(), !stored && kind == store.KindChild && namesItem(p.run, name):
 		return p.misuse(failure.Invalid("a map's item and a %s are both named %q; rename one", kind, name))
 	case len(p.path.unlocked) > 0 && !memo.Ended() && hasEffects(kind):
 		return p.relock()

@@ -223,6 +223,22 @@ func (m *mapping) start(ctx context.Context, w store.StepWrite, items map[int]st
 	return m.commit(started)
 }
 
+// namesItem reports whether one of the run's maps has an item of that name. A finished item has no
+// memo, but another child would still be taken for its run.
+func namesItem(run *store.Run, name string) bool {
+	slash := strings.LastIndexByte(name, '/')
+	if slash < 0 {
+		return false
+	}
+	memo, index := run.Steps[store.KeyOf(name[:slash])], name[slash+1:]
+	if memo.Kind != store.KindMap {
+		return false
+	}
+	items, _ := strconv.Atoi(memo.Input)
+	item, _ := strconv.Atoi(index)
+	return strconv.Itoa(item) == index && item >= 0 && item < items
+}
+
 func (c *Call) checkItem() error {
 	var other store.Step
 	if c.pass.View(func(run *store.Run) { other = run.Steps[c.key] }); other.Kind != "" && !other.Item {
