@@ -40,7 +40,9 @@ func Restart(old, fresh *store.Run) (*store.Run, error) {
 	run.Format, run.Steps = run.OldestFormat(), answers(old)
 	run.SignalKeys, run.Inbox = slices.Concat(old.LatestSignalKeys(), fresh.SignalKeys), nil
 	for _, s := range old.Inbox {
-		if _, request := s.Update(); !request && old.State == store.Succeeded {
+		if _, request := s.Update(); request { // As after a retry, its sender may send it again.
+			run.SignalKeys = slices.DeleteFunc(run.SignalKeys, func(key string) bool { return key == s.ID })
+		} else if old.State == store.Succeeded {
 			run.Inbox = append(run.Inbox, s)
 		}
 	}
