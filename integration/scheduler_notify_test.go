@@ -118,7 +118,7 @@ func wantSecret(t *testing.T, uri string, processes ...*process) {
 func TestNotificationsOutlastASlowReceiverADeadOneAndAFailover(t *testing.T) {
 	t.Parallel()
 	uri, r := mongotest.URI(t), newReceiver(t, slow)
-	c := clusterOn(t, uri, `# scheduler: name=job
+	c := clusterOn(t, uri, `# scheduler: name=job notify=failed,recovered
 @every 1s echo >>ticks; echo "broken $SCHEDULER_NOTIFY"; [ -e mended ] || exit 3
 # scheduler: name=quiet notify=never
 @every 1s false
