@@ -11,8 +11,10 @@ const (
 	// streamLinger is how long the stream stays open when nobody waits.
 	streamLinger = time.Minute
 
-	// maxStreamDelay bounds the delay of news when a queue suddenly moves faster than it did.
-	maxStreamDelay = 40 * time.Millisecond
+	// These bound the delay of news when a queue suddenly moves faster than it did:
+	// in all, and for each claim that must leave before a waiter holds.
+	maxStreamDelay = 160 * time.Millisecond
+	maxRemovalGap  = 40 * time.Millisecond
 )
 
 // A streamFunc delivers a store's changes to a sink until ctx ends. New claims
@@ -130,7 +132,7 @@ func (h *hub) publish(name string, news change) {
 func (q *localQueue) deliver(news change) {
 	for range news.removed {
 		now := time.Now()
-		q.removalGap += (min(now.Sub(q.lastRemoval), maxStreamDelay) - q.removalGap) / 16
+		q.removalGap += (min(now.Sub(q.lastRemoval), maxRemovalGap) - q.removalGap) / 16
 		q.lastRemoval = now
 	}
 	for _, watcher := range q.watchers {

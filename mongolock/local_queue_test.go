@@ -368,11 +368,11 @@ func TestTheStreamIsDelayedOnlyWhileEveryWaiterIsFarBack(t *testing.T) {
 				t.Errorf("%s it rests for %v, want %v to %v", when, time.Since(began), least, most)
 			}
 		}
-		defer wait("busy", 200)()
+		defer wait("busy", 300)()
 		expect("before the queue has moved", 0, 0)
 		leave(100)
-		expect("100 places back", maxStreamDelay, maxStreamDelay)
-		leave(89)
+		expect("200 places back", maxStreamDelay, maxStreamDelay)
+		leave(189)
 		expect("11 places back", 10*time.Millisecond, 20*time.Millisecond)
 
 		next := make(chan context.CancelFunc, 1)
