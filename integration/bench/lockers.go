@@ -21,37 +21,9 @@ import (
 	"github.com/tenure/tenure/mongolock"
 )
 
-// A mutex is one caller's hold on one name.
-type mutex struct{ lock, unlock func(context.Context) error }
-
-// A locker is one client of a lock service.
-type locker func(name string) (mutex, error)
-
-// An opener connects a locker. If count is set, one on MongoDB counts its commands.
-type opener func(ctx context.Context, t *trial, count bool) (locker, error)
-
-func (t *trial) locks(ctx context.Context, count bool) (*mongolock.Client, error) {
-	db, err := t.mongo(count)
-	if err != nil {
-		return nil, err
-	}
-	locks, err := mongolock.New(ctx, db.Collection("locks"))
-	if err != nil {
-		return nil, err
-	}
-	t.onClose(func() { _ = locks.Close(ctx) })
-	return locks, nil
-}
-
-func openOurs(ctx context.Context, t *trial, count bool) (locker, error) {
-	locks, err := t.locks(ctx, count)
-	return func(name string) (mutex, error) {
-		var lease *mongolock.Lease
-		return mutex{
-			lock:   func(ctx context.Context) (err error) { lease, err = locks.Acquire(ctx, name); return err },
-			unlock: func(ctx context.Context) error { return lease.Release(ctx) },
-		}, nil
-	}, err
+func openOursWithGroupCommit(ctx context.Context, t *trial, count bool) (locker, error) {
+	locks, err := t.locks(ctx, count, mongolock.WithGroupCommit())
+	return lockerOf(locks), err
 }
 
 // openOursOnNewNames never takes a name twice, as with a lock for each payment.

@@ -15,14 +15,20 @@ import (
 	"github.com/tenure/tenure/internal/release"
 )
 
-// releaseProgram has our runner workloads and a main function for them. These files may use only
+// releaseProgram has our workloads and a main function for them. These files may use only
 // each other, and what the first release has.
 //
-//go:embed figures.go trial.go runs.go release_main.go
+//go:embed figures.go trial.go locks.go runs.go release_main.go
 var releaseProgram embed.FS
 
-// onRelease measures w in a process that is built against the first release.
 func (w runnerWork) onRelease(s settings) workload {
+	return releaseRequest{Work: w, Workers: s.workers, Window: s.window}.measure()
+}
+
+func (c cycles) onRelease() workload { return releaseRequest{Cycles: &c}.measure() }
+
+// measure does so in a process that is built against the first release.
+func (r releaseRequest) measure() workload {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		dir, err := os.MkdirTemp("", "tenure-bench-")
 		if err != nil {
@@ -33,7 +39,8 @@ func (w runnerWork) onRelease(s settings) workload {
 		if err != nil {
 			return nil, err
 		}
-		request, err := json.Marshal(releaseRequest{Work: w, Addrs: t.addrs, Workers: s.workers, Window: s.window})
+		r.Addrs = t.addrs
+		request, err := json.Marshal(r)
 		if err != nil {
 			return nil, err
 		}

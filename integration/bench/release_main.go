@@ -17,7 +17,11 @@ func main() {
 		log.Fatal(err)
 	}
 	t := &trial{addrs: request.Addrs}
-	f, err := request.Work.here(settings{workers: request.Workers, window: request.Window})(context.Background(), t)
+	work := request.Work.here(settings{workers: request.Workers, window: request.Window})
+	if request.Cycles != nil {
+		work = request.Cycles.of(openOurs)
+	}
+	f, err := work(context.Background(), t)
 	t.close()
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(f)

@@ -30,6 +30,7 @@ func (w runnerWork) here(s settings) workload {
 
 type releaseRequest struct {
 	Work    runnerWork
+	Cycles  *cycles // in place of Work
 	Addrs   []string
 	Workers int
 	Window  time.Duration
