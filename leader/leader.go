@@ -41,7 +41,7 @@ type Election struct {
 
 	mu      sync.Mutex
 	running bool
-	office  *office // nil between terms
+	active  *activeTerm // nil between terms
 }
 
 // An Option configures an [Election].
@@ -56,7 +56,7 @@ func claimOption(opt mongolock.Option) Option {
 	return func(c *config) { c.claim = append(c.claim, opt) }
 }
 
-// WithTTL sets how long a leader that dies stays in office. The default is
+// WithTTL sets how long a leader that dies stays leader. The default is
 // [mongolock.DefaultTTL]. With less than about 20 seconds, a term may not survive
 // the failover of a replica set.
 func WithTTL(d time.Duration) Option { return claimOption(mongolock.WithTTL(d)) }

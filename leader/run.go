@@ -25,15 +25,15 @@ const (
 	outageGap = 2 * time.Minute
 )
 
-// An office is a term with the means to end it.
-type office struct {
+// An activeTerm is a term with the means to end it.
+type activeTerm struct {
 	Term
-	resign  context.CancelCauseFunc
-	vacated chan struct{} // closed once the lease is released
+	resign   context.CancelCauseFunc
+	released chan struct{} // closed once the lease is released
 }
 
-// officeKey marks the contexts of a term.
-type officeKey struct{}
+// termKey marks the contexts of a term.
+type termKey struct{}
 
 // Run campaigns until ctx ends, and calls lead for each term that it wins.
 //
@@ -101,14 +101,14 @@ func permanent(err error) bool {
 
 // campaign waits for one term and serves it. If it led, the error is lead's failure.
 func (e *Election) campaign(ctx context.Context, lead func(context.Context, Term) error) (led bool, err error) {
-	o := &office{vacated: make(chan struct{})}
-	defer close(o.vacated)
-	defer e.setOffice(nil)
+	active := &activeTerm{released: make(chan struct{})}
+	defer close(active.released)
+	defer e.setActive(nil)
 
 	var failure error
-	err = e.locks.WithLock(context.WithValue(ctx, officeKey{}, o), e.name, func(ctx context.Context, lease *mongolock.Lease) error {
-		led, o.lease = true, lease
-		failure = e.serve(ctx, o, lead)
+	err = e.locks.WithLock(context.WithValue(ctx, termKey{}, active), e.name, func(ctx context.Context, lease *mongolock.Lease) error {
+		led, active.lease = true, lease
+		failure = e.serve(ctx, active, lead)
 		return nil
 	}, e.claim...)
 	if led {
@@ -118,30 +118,30 @@ func (e *Election) campaign(ctx context.Context, lead func(context.Context, Term
 }
 
 // serve calls lead, and returns its error if that is a failure of its own.
-func (e *Election) serve(ctx context.Context, o *office, lead func(context.Context, Term) error) error {
-	termCtx, endTerm := context.WithCancelCause(o.lease.Context())
+func (e *Election) serve(ctx context.Context, active *activeTerm, lead func(context.Context, Term) error) error {
+	termCtx, endTerm := context.WithCancelCause(active.lease.Context())
 	ctx, stop := context.WithCancelCause(ctx)
-	o.ctx = termCtx
-	o.resign = func(cause error) {
+	active.ctx = termCtx
+	active.resign = func(cause error) {
 		endTerm(cause)
 		stop(cause)
 	}
-	e.setOffice(o)
-	e.note(ctx, "elected", "leadership won", o.Term)
+	e.setActive(active)
+	e.note(ctx, "elected", "leadership won", active.Term)
 	defer func() {
-		o.resign(ErrResigned)
-		if errors.Is(o.Err(), mongolock.ErrLeaseLost) {
-			e.note(ctx, "lost", "leadership lost", o.Term)
+		active.resign(ErrResigned)
+		if errors.Is(active.Err(), mongolock.ErrLeaseLost) {
+			e.note(ctx, "lost", "leadership lost", active.Term)
 		} else {
-			e.note(ctx, "resigned", "leadership resigned", o.Term)
+			e.note(ctx, "resigned", "leadership resigned", active.Term)
 		}
 	}()
 
-	err := lead(ctx, o.Term)
+	err := lead(ctx, active.Term)
 	switch {
 	case err == nil:
 	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
-	case o.Err() != nil:
+	case active.Err() != nil:
 		// Work that is cut off fails in many ways, and none is a reason to stop campaigning.
 		e.logger.InfoContext(ctx, "the leader's work failed after its term had ended", "error", err)
 	default:
@@ -155,23 +155,23 @@ func (e *Election) note(ctx context.Context, change, message string, term Term) 
 	e.logger.InfoContext(ctx, message, "token", term.Token())
 }
 
-func (e *Election) setOffice(o *office) {
+func (e *Election) setActive(active *activeTerm) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.office = o
+	e.active = active
 }
 
-func (e *Election) currentOffice() *office {
+func (e *Election) currentTerm() *activeTerm {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.office
+	return e.active
 }
 
 // IsLeader reports whether this candidate is in a term now. It reads the clocks,
 // and sends no command.
 func (e *Election) IsLeader() bool {
-	o := e.currentOffice()
-	return o != nil && o.Err() == nil
+	active := e.currentTerm()
+	return active != nil && active.Err() == nil
 }
 
 // Resign ends the current term, if there is one, and waits until Run's callback
@@ -181,16 +181,16 @@ func (e *Election) IsLeader() bool {
 // The callback may call Resign too, with its own context or the term's. Resign
 // then does not wait.
 func (e *Election) Resign(ctx context.Context) error {
-	o := e.currentOffice()
-	if o == nil {
+	active := e.currentTerm()
+	if active == nil {
 		return nil
 	}
-	o.resign(ErrResigned)
-	if ctx.Value(officeKey{}) == o {
+	active.resign(ErrResigned)
+	if ctx.Value(termKey{}) == active {
 		return nil
 	}
 	select {
-	case <-o.vacated:
+	case <-active.released:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("resign from %q: the callback has not returned yet: %w", e.name, ctx.Err())
