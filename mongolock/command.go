@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // A sender is the part of a localQueue that keeps track of its commands.
@@ -187,7 +189,8 @@ func (q *localQueue) settleRead(c *command, rec *record) {
 func (q *localQueue) settleRequest(w *waiter, req request, sent time.Time, rec *record) {
 	i := rec.claims.index(w.id)
 	if i < 0 {
-		w.sentAt = time.Time{}
+		// Should it ask again, an earlier attempt that arrives late must not pass for that one.
+		w.id, w.sentAt = uuid.NewString(), time.Time{}
 		live := rec.claims.liveAt(rec.now)
 		switch {
 		case len(live) < maxClaims:
@@ -255,11 +258,13 @@ func (q *localQueue) failed(c *command, err error) {
 		for _, r := range c.removing {
 			q.finishRemoval(r, false, err)
 		}
-		victims := slices.Concat(c.joining, c.extending)
+		failing := slices.Clone(c.extending)
 		if c.size() == 0 {
-			victims = slices.Clone(q.waiting)
+			failing = slices.Clone(q.waiting)
+		} else if len(c.joining) > 0 {
+			failing = append(failing, q.joining...) // Those behind would fare no better.
 		}
-		for _, w := range victims {
+		for _, w := range failing {
 			q.finish(w, err)
 		}
 	}

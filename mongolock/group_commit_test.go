@@ -85,7 +85,7 @@ func TestGroupCommitsThatConflictStillExclude(t *testing.T) {
 	}
 }
 
-// The test's patience ends before MongoDB would abort the transaction by itself.
+// The test's time limit ends before MongoDB would abort the transaction by itself.
 func TestAnotherClientAbortsTheGroupCommitOfAFrozenOne(t *testing.T) {
 	t.Parallel()
 	uri := loginWith(t, mongotest.URIOn(t, mongotest.Start(t, mongod.WithAuth())), "right", "find", "insert", "update", "remove")
