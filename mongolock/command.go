@@ -38,6 +38,7 @@ type command struct {
 
 	values   context.Context // one caller's, for tracing
 	timeout  time.Duration
+	retrying bool          // it retries a renewal, so only extensions may cut it short
 	blockFor time.Duration // how long a frozen group commit may be in its way
 }
 
@@ -91,6 +92,9 @@ func (q *localQueue) gather(now time.Time) *command {
 		add(w.ctx, min(commandTimeout, w.waiterTTL()/2)) // That leaves time for a second attempt.
 	}
 	c.blockFor = min(c.blockFor, c.timeout*3/4)
+	if c.retrying = slices.ContainsFunc(c.calls, func(call *extendCall) bool { return call.retry }); c.retrying {
+		c.timeout = slices.MinFunc(c.calls, func(a, b *extendCall) int { return cmp.Compare(a.timeout, b.timeout) }).timeout
+	}
 	return c
 }
 

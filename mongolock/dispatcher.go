@@ -20,6 +20,10 @@ const (
 	// strainedCommands takes the place of maxCommands while renewals are slow, since
 	// the server gives them no priority.
 	strainedCommands = 6
+
+	// maxUpkeepInARow keeps busy names, which always have a release to send, from
+	// starving the others.
+	maxUpkeepInARow = 7
 )
 
 // A priority says what a command is needed for. Higher ones are sent first.
@@ -51,6 +55,7 @@ type dispatcher struct {
 	queues        map[string]*localQueue
 	ready         [renewal + 1]readyQueues
 	inFlight      struct{ renewals, others, unblocks int }
+	upkeepInARow  int
 	blocked       bool // a write has hung since the last attempt to unblock
 	strainedUntil time.Time
 	answered      time.Time // when a command last succeeded
@@ -104,15 +109,20 @@ func (d *dispatcher) dispatch() {
 			d.unblock()
 		case n.renewals < maxRenewers && len(ready[renewal]) > 0:
 			d.send(renewal, &n.renewals)
+		case d.group != nil && len(ready[renewal]) == 0 && d.group.dispatch(): // It has its own bounds.
 		case n.others >= maxCommands || (n.others >= strainedCommands && time.Now().Before(d.strainedUntil)):
 			return
+		case d.upkeepInARow >= maxUpkeepInARow && len(ready[ordinary]) > 0 && len(ready[renewal]) == 0:
+			d.upkeepInARow = 0
+			d.send(ordinary, &n.others)
 		case len(ready[upkeep]) > 0:
+			d.upkeepInARow++
 			d.send(upkeep, &n.others)
 		case len(ready[renewal]) > 0:
 			return // A client that cannot keep up with its leases takes no more.
 		case len(ready[ordinary]) > 0:
 			d.send(ordinary, &n.others)
-		case d.group == nil || !d.group.dispatch():
+		default:
 			return
 		}
 	}

@@ -12,6 +12,7 @@ type extendCall struct {
 	values   context.Context
 	timeout  time.Duration
 	deadline time.Time // of its lease; zero if it has none in this client
+	retry    bool      // of a renewal that failed
 	done     func(extendAnswer)
 }
 

@@ -188,7 +188,7 @@ func (h *hold) extension(ttl, timeout time.Duration) (*extendCall, error) {
 	}
 	h.longestTTL = max(h.longestTTL, ttl)
 	ext := extension{claimRef: h.claimRef, ttl: ttl, holds: true, heldFor: time.Since(h.granted)}
-	return &extendCall{extension: ext, values: context.Background(), timeout: timeout, deadline: h.validUntil}, h.err
+	return &extendCall{extension: ext, values: context.Background(), timeout: timeout, deadline: h.validUntil, retry: h.failures > 0}, h.err
 }
 
 // extended takes in the answer to call. It returns an error that matches

@@ -15,6 +15,9 @@ var errUnavailable = errors.New("MongoDB is unavailable")
 
 // neverSent reports whether a command certainly had no effect.
 func neverSent(err error) bool {
+	if errors.Is(err, driver.ErrCommitUnknown) {
+		return false // It has only the error of the commit's last attempt.
+	}
 	if h, ok := errors.AsType[hidden](err); ok && neverSent(h.error) {
 		return true
 	}

@@ -67,7 +67,9 @@ func (q *localQueue) remove(values context.Context, id string, ttl time.Duration
 	r := &removal{id: id, values: values, since: time.Now(), ttl: ttl, done: make(chan struct{})}
 	q.dispatcher.client.tasks.add()
 	q.removals = append(q.removals, r)
-	q.command.hurry(attemptTimeout(q.retry.pauses))
+	if q.command != nil && !q.command.retrying {
+		q.command.hurry(attemptTimeout(q.retry.pauses))
+	}
 	return r
 }
 
