@@ -26,7 +26,7 @@ func (r *rescuer) RunLapses() {
 	r.site.poller.Loop(r.site.taking, "look for lost attempts", r.lapses, r.site.poller.Idle, r.settleLapsed)
 }
 
-// RunStrays ends cancelled runs whose jobs are paused, have a rate or nobody has, and passes on results
+// RunStrays ends cancelled and failed runs whose jobs are paused, have a rate or nobody has, and passes on results
 // that an older node could not, until the node drains.
 func (r *rescuer) RunStrays() {
 	idle := func() time.Duration {

@@ -14,7 +14,7 @@ type Queues interface {
 	// Lapsing lists held runs whose leases end by a time, in no order: those of the search's jobs, and
 	// those of any job that are cancelled or only have to report. It ignores the search's queues.
 	Lapsing(ctx context.Context, s Search) ([]Candidate, error)
-	// Abandoned lists the cancelled runs that were due by a time, and whose jobs are not the search's
+	// Abandoned lists the cancelled or unwinding runs that were due by a time, and whose jobs are not the search's
 	// or that have a Turn, for which a limit may keep them waiting.
 	Abandoned(ctx context.Context, s Search) ([]Candidate, error)
 	// Unrelayed returns the ids of ended runs that have the mark Relay. With scan, it does so even

@@ -59,7 +59,7 @@ func (m *Store) Lapsing(_ context.Context, s store.Search) ([]store.Candidate, e
 // Abandoned implements store.Queues.
 func (m *Store) Abandoned(_ context.Context, s store.Search) ([]store.Candidate, error) {
 	return m.search(s, func(run *store.Run) bool {
-		return run.Cancel && slices.Contains(s.Queues, run.Queue) && (!slices.Contains(s.Jobs, run.Job) || run.Turn != nil)
+		return (run.Cancel || run.Failure != nil) && slices.Contains(s.Queues, run.Queue) && (!slices.Contains(s.Jobs, run.Job) || run.Turn != nil)
 	})
 }
 

@@ -43,6 +43,7 @@ func runIndexes() []driver.Index {
 func laterRunIndexes() []driver.Index {
 	return append([]driver.Index{
 		{Name: "cancelling", Keys: ascending("cancel", "due"), Partial: having("cancel", "due")},
+		{Name: "unwinding", Keys: ascending("due", "job"), Partial: having("failure", "due")},
 		{Name: "relay", Keys: ascending("relay", "endedAt"), Partial: having("relay")},
 		turnsIndex(),
 		debounceIndex(),

@@ -57,15 +57,24 @@ func (m *Store) Lapsing(ctx context.Context, s store.Search) ([]store.Candidate,
 	return m.search(ctx, s, filter, options.Find().SetHint(m.index("due")))
 }
 
-// Abandoned implements store.Queues. It finds none until its index is built.
-func (m *Store) Abandoned(ctx context.Context, s store.Search) ([]store.Candidate, error) {
-	index := m.index("cancelling")
-	if index == "" {
-		return nil, nil
-	}
+// Abandoned implements store.Queues. It finds none until its indexes are built.
+func (m *Store) Abandoned(ctx context.Context, s store.Search) (runs []store.Candidate, _ error) {
 	unattended := bson.A{bson.M{"job": bson.M{"$nin": append([]string{}, s.Jobs...)}}, bson.M{"turn": bson.M{"$exists": true}}}
-	filter := bson.M{"cancel": true, "queue": in(s.Queues), "$or": unattended}
-	return m.search(ctx, s, filter, options.Find().SetHint(index))
+	for name, filter := range map[string]bson.M{
+		"cancelling": {"cancel": true},
+		"unwinding":  {"failure": bson.M{"$exists": true}, "cancel": bson.M{"$ne": true}},
+	} {
+		if m.index(name) == "" {
+			continue
+		}
+		filter["queue"], filter["$or"] = in(s.Queues), unattended
+		found, err := m.search(ctx, s, filter, options.Find().SetHint(m.index(name)))
+		if err != nil {
+			return nil, err
+		}
+		runs = append(runs, found...)
+	}
+	return runs, nil
 }
 
 // Unrelayed implements store.Queues. Without its index it must scan, so it does only if asked to.

@@ -37,6 +37,9 @@ func (s runSuite) searches() {
 	s.is("[held held, cancelled]", slices.Sorted(slices.Values(s.found(s.db.Lapsing(ctx, search)))))
 	search.Except, search.Limit = []string{"b"}, 1
 	s.is("[c]", s.found(s.db.Candidates(ctx, search)))
+	s.insert("unwinding", func(run *store.Run) { run.Job, run.Failure = "z", &store.Failure{} })
+	search.Limit = 9
+	s.is("[cancelled unwinding]", slices.Sorted(slices.Values(s.found(s.db.Abandoned(ctx, search)))))
 	first, err := s.db.FirstDue(ctx, store.AnyNode, []string{"x", "y", "idle"})
 	s.is("2 3 1 <nil>", len(first), first["x"].Minute(), first["y"].Minute(), err)
 }
