@@ -20,6 +20,9 @@ func TestMain(m *testing.M) {
 	if uri := os.Getenv(workerURIEnv); uri != "" {
 		runBillingWorker(uri)
 	}
+	if uri := os.Getenv(workflowWorkerEnv); uri != "" {
+		runWorkflowWorker(uri)
+	}
 	mongotest.Main(m)
 }
 
