@@ -116,3 +116,93 @@ func ExampleContinue() {
 	fmt.Println(months, "months,", len(charges), "charges,", len(details.Steps), "steps")
 	// Output: 122 months, 122 charges, 2 steps
 }
+
+// A batch of 10,000, of which 50 are under way at once.
+func ExampleMap() {
+	ctx, r := context.Background(), runnertest.New().Runner()
+	invoice, _ := runner.Define(r, "invoice", func(_ context.Context, customer int) (int, error) { return 100 + customer%2, nil })
+	billing, _ := runner.Define(r, "billing", func(ctx context.Context, n int) (total int, _ error) {
+		customers := make([]int, n)
+		for i := range customers {
+			customers[i] = i
+		}
+		amounts, err := runner.Map(ctx, "invoices", invoice, customers, runner.WithParallel(50))
+		for _, cents := range amounts {
+			total += cents
+		}
+		return total, err
+	})
+
+	run, _ := billing.Start(ctx, 10_000)
+	fmt.Println(run.Result(ctx))
+	// Output: 1005000 <nil>
+}
+
+// A mutex on an account: two withdrawals each read, wait for an hour and write, and do not interleave.
+func ExampleLock() {
+	ctx, r := context.Background(), runnertest.New().Runner()
+	balance := 100
+	withdraw, _ := runner.Define(r, "withdraw", func(ctx context.Context, cents int) (int, error) {
+		if _, err := runner.Lock(ctx, "account", "account:7"); err != nil { // held until the run ends
+			return 0, err
+		}
+		before, err := runner.Step(ctx, "read", func(context.Context) (int, error) { return balance, nil })
+		if err != nil {
+			return 0, err
+		}
+		if err := runner.Sleep(ctx, "clearing", time.Hour); err != nil {
+			return 0, err
+		}
+		return runner.Step(ctx, "write", func(context.Context) (int, error) { balance = before - cents; return balance, nil })
+	})
+
+	first, _ := withdraw.Start(ctx, 30)
+	second, _ := withdraw.Start(ctx, 50)
+	fmt.Println(first.Result(ctx))
+	fmt.Println(second.Result(ctx))
+	// Output:
+	// 70 <nil>
+	// 20 <nil>
+}
+
+// A deploy adds a fraud check before the charge. An order that has been charged already skips it.
+func ExamplePatched() {
+	ctx, kit := context.Background(), runnertest.New()
+	r := kit.Runner()
+	say := func(ctx context.Context, step, order string) error {
+		_, err := runner.Step(ctx, step, func(context.Context) (int, error) { return fmt.Println(step, order) })
+		return err
+	}
+	chargeAndWait := func(ctx context.Context, order string) (string, error) {
+		if err := say(ctx, "charge", order); err != nil {
+			return "", err
+		}
+		return "shipped " + order, runner.Sleep(ctx, "packing", time.Hour)
+	}
+	job, _ := runner.Define(r, "order", chargeAndWait)
+	old, _ := job.Start(ctx, "A")
+	kit.Advance(time.Minute)
+
+	_ = r.Reload(func() error {
+		_, err := runner.Define(r, "order", func(ctx context.Context, order string) (string, error) {
+			patched, err := runner.Patched(ctx, "fraud check")
+			if patched {
+				err = say(ctx, "check", order)
+			}
+			if err != nil {
+				return "", err
+			}
+			return chargeAndWait(ctx, order)
+		})
+		return err
+	})
+	fresh, _ := job.Start(ctx, "B")
+	fmt.Println(old.Result(ctx))
+	fmt.Println(fresh.Result(ctx))
+	// Output:
+	// charge A
+	// check B
+	// charge B
+	// shipped A <nil>
+	// shipped B <nil>
+}
