@@ -184,6 +184,10 @@ func (m *Store) Post(_ context.Context, id string, msg store.Message) (bool, err
 	if run.Version++; run.State == store.Waiting || run.State == store.Pending && msg.Cancel {
 		run.Due = store.Earliest(run.Due, msg.At)
 	}
+	// On a clock that stands still, a map would otherwise go before its other items, and wake for each.
+	if msg.Report != nil && run.Steps[store.StartKey(msg.Report.Child.Parent.Key)].Item {
+		m.queued[id] = len(m.created)
+	}
 	return true, nil
 }
 
@@ -202,12 +206,22 @@ func takeReport(run *store.Run, r store.Report) bool {
 	key := r.Child.Parent.Key
 	start := run.Steps[store.StartKey(key)]
 	if !r.Child.ChildOf(run) || start.Child != r.Child.ID || start.ChildRetries > r.Child.Retries || run.Steps[key].Ended() ||
-		r.Result.Output != "" && sizeOf(run.Steps) >= store.MaxStepBytes {
+		r.Result.Output != "" && full(run.Steps) {
 		return false
 	}
 	r.Result.Version = run.Version + 1
 	run.SetStep(key, r.Result)
 	return true
+}
+
+// full encodes the memos, which is slow, only if they may be near their limit.
+func full(memos map[string]store.Step) bool {
+	const fieldsAndFailure = 4 << 10
+	rough := 0
+	for _, memo := range memos {
+		rough += fieldsAndFailure + len(memo.Output) + len(memo.Input)
+	}
+	return rough > store.MaxStepBytes/2 && sizeOf(memos) >= store.MaxStepBytes
 }
 
 func sizeOf[T any](document T) int {
