@@ -17,6 +17,10 @@ const (
 	reminder = time.Hour
 	// maxOutbox is how many notifications of one job wait for the receiver.
 	maxOutbox = 100
+	// Runs are not stored in the order of their ends: clocks differ, and writes wait.
+	// So up to maxSeen, within disorder of the latest end, are remembered one by one.
+	disorder = time.Minute
+	maxSeen  = 100
 )
 
 // A state is what has been seen of one job, and what the receiver has yet to
@@ -26,8 +30,9 @@ type state struct {
 	Format int    `bson:"v"`
 	Rev    string `bson:"rev"`
 
-	// Cursor is the end of the last run that was seen.
+	// Runs that ended up to Cursor count as seen. Seen has those after it, in the order of their ends.
 	Cursor time.Time `bson:"cursor"`
+	Seen   []notice  `bson:"seen"`
 	// Failing says that the receiver's last news is a failure, and ToldAt when it had the latest of those.
 	Failing bool        `bson:"failing"`
 	ToldAt  []time.Time `bson:"toldAt"`
@@ -72,11 +77,12 @@ func (s *state) post(n notice, wanted events) {
 // observe takes the job's runs, in any order, and passes over those that it has seen.
 func (s *state) observe(runs []runner.RunInfo, wanted events, now time.Time) {
 	for _, run := range slices.SortedFunc(slices.Values(runs), func(a, b runner.RunInfo) int { return a.EndedAt.Compare(b.EndedAt) }) {
-		if !run.EndedAt.After(s.Cursor) {
+		n := notice{Run: run.ID, At: run.EndedAt}
+		fresh, latest := s.see(n)
+		if !fresh {
 			continue
 		}
-		s.Cursor = run.EndedAt
-		switch n := (notice{Run: run.ID, At: run.EndedAt}); {
+		switch {
 		case run.State == runner.StateFailed:
 			n.Event, n.Count = crontab.EventFailed, s.Failure.Count+1
 			s.Failure, s.Success = n, notice{}
@@ -84,13 +90,27 @@ func (s *state) observe(runs []runner.RunInfo, wanted events, now time.Time) {
 		case !s.Failing && s.Failure.Count == 0:
 			n.Event = crontab.EventSucceeded
 			s.post(n, wanted)
-		case s.Success.Run == "":
+		case s.Success.Run == "" && latest: // An earlier success is no recovery.
 			n.Event = crontab.EventRecovered
 			s.Success = n
 		}
 		s.release(wanted, now)
 	}
 	s.release(wanted, now)
+}
+
+// see notes the end of a run. It reports whether that is news, and whether no later one is known.
+func (s *state) see(end notice) (fresh, latest bool) {
+	if !end.At.After(s.Cursor) || slices.ContainsFunc(s.Seen, func(n notice) bool { return n.Run == end.Run && n.At.Equal(end.At) }) {
+		return false, false
+	}
+	s.Seen = append(slices.Clone(s.Seen), end)
+	slices.SortStableFunc(s.Seen, func(a, b notice) int { return a.At.Compare(b.At) })
+	last := s.Seen[len(s.Seen)-1].At
+	for len(s.Seen) > maxSeen || last.Sub(s.Seen[0].At) > disorder {
+		s.Cursor, s.Seen = s.Seen[0].At, s.Seen[1:]
+	}
+	return true, last.Equal(end.At)
 }
 
 // release posts the failure and the recovery that wait, if it is time.

@@ -90,8 +90,8 @@ func (w *watch) update(ctx context.Context, job string, schedule runner.Schedule
 	s, now := before, time.Now()
 	s.observe(page.Runs, wanted, now)
 	s.count(schedule, wanted, now)
-	// Runs that moved only the cursor would do no more for a successor, and so need no write.
-	if before.Cursor = s.Cursor; known && reflect.DeepEqual(before, s) {
+	// Runs that were merely seen would do no more for a successor, and so need no write.
+	if before.Cursor, before.Seen = s.Cursor, s.Seen; known && reflect.DeepEqual(before, s) {
 		w.states[job] = s
 		return nil
 	}
