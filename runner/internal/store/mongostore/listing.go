@@ -24,7 +24,7 @@ func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, e
 	var raws []bson.Raw
 	parts := partsOf(q)
 	for _, part := range parts {
-		page, err := m.page(ctx, part)
+		page, err := distinctPage(part, func(q store.RunQuery) ([]bson.Raw, error) { return m.page(ctx, q) })
 		if err != nil {
 			return nil, err
 		}
