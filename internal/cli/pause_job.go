@@ -10,7 +10,7 @@ import (
 )
 
 // orOnJob lets a command that acts on a schedule act on the job that --job names instead.
-func (a *app) orOnJob(cmd *cobra.Command, do func(ctx context.Context, r *runner.Runner, job string) error, verb string) *cobra.Command {
+func (a *app) orOnJob(cmd *cobra.Command, do func(ctx context.Context, r *runner.Runner, job string) error, verb string) {
 	var job string
 	cmd.Flags().StringVar(&job, "job", "", "act on the job with this `name`, and on no schedule")
 	_ = cmd.RegisterFlagCompletionFunc("job", a.completing(jobNames))
@@ -42,7 +42,6 @@ func (a *app) orOnJob(cmd *cobra.Command, do func(ctx context.Context, r *runner
 			return show(a, info, func() string { return sentence("%s job %s.", verb, job) })
 		})
 	}
-	return cmd
 }
 
 func findJob(ctx context.Context, r *runner.Runner, name string) (_ runner.JobInfo, found bool, _ error) {
