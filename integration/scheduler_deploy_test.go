@@ -136,6 +136,34 @@ func TestADrainingLeaderGoesOnFiring(t *testing.T) {
 	}
 }
 
+func TestADrainingLeaderLeavesItsOwnTicksToItsSuccessor(t *testing.T) {
+	const line, anywhere = "@every 1s echo >>ticks", "# scheduler: name=any node=any\n@every 1s echo >>any\n"
+	c := newCluster(t, line+"\n"+longOnLeader+anywhere)
+	first := c.leader("a", "--grace", "1h")
+	c.trigger("long")
+	c.awaitLines("held", 1)
+	c.write("crontab", line+"; echo >>edited\n"+longOnLeader+anywhere)
+	c.replica("b")
+	first.signal(syscall.SIGTERM)
+	first.await("draining")
+	c.awaitLines("any", len(c.lines("any"))+1) // Whatever it was firing at the signal is fired by now.
+	drainedFrom := time.Now()
+	c.awaitLines("any", len(c.lines("any"))+2)
+	c.write("finish", "")
+	c.awaitLines("edited", 1)
+	page, err := c.runner.ListRuns(t.Context(), runner.RunFilter{Since: drainedFrom, Limit: 1000})
+	if err != nil {
+		t.Fatal(err)
+	}
+	jobs := map[string]bool{}
+	for _, run := range page.Runs {
+		jobs[run.Job] = true
+	}
+	if len(jobs) != 2 {
+		t.Errorf("since the drain there are runs of %v, want those of any and of the edited line", jobs)
+	}
+}
+
 func TestReplicasWhoseCommandsDifferSaySo(t *testing.T) {
 	const head = "# scheduler: name=same\n@yearly true\n# scheduler: name=job\n@yearly "
 	c := newCluster(t, head+"./old\n")

@@ -144,7 +144,7 @@ func (r *Runner) Interrupt() {
 }
 
 // IsLeader reports whether this node leads the namespace at this moment. A leader that is told to
-// stop leads, and fires ticks, until its leader-only runs have ended.
+// stop leads, and fires the ticks that need no leader, until its leader-only runs have ended.
 func (r *Runner) IsLeader() bool {
 	n := r.node.Load()
 	return n != nil && n.IsLeader()

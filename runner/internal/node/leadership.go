@@ -40,13 +40,14 @@ type role int
 const (
 	following role = iota
 	leading
-	// resigning fires ticks, and begins no more of the leader's runs. It ends when the last one has.
+	// resigning fires the ticks that need no leader, and begins no more of the leader's runs. It ends when the last one has.
 	resigning
 )
 
 func newLeadership(s *site, p *peers, alarm *wake.Alarm) *leadership {
-	firer := schedule.NewFirer(schedule.FirerConfig{
-		Config: s.Schedules(), Count: s.CountTicks, StoredOnly: func() bool { return s.Catalog().empty() },
+	l := &leadership{site: s, peers: p, alarm: alarm, changed: make(chan struct{}, 1)}
+	l.firer = schedule.NewFirer(schedule.FirerConfig{
+		Config: s.Schedules(), Count: s.CountTicks, Scope: l.scope,
 		Poll: s.poller.Idle, Timeout: s.poller.Timeout, Backoff: s.poller.Backoff,
 		Report: func(err error) { s.poller.Report(firing, err) },
 		Cancel: func(ctx context.Context, id string) error {
@@ -56,7 +57,22 @@ func newLeadership(s *site, p *peers, alarm *wake.Alarm) *leadership {
 			return nil
 		},
 	})
-	return &leadership{site: s, peers: p, firer: firer, alarm: alarm, changed: make(chan struct{}, 1)}
+	return l
+}
+
+// scope leaves out what this node could fire but nobody might run. One that declares nothing only
+// stands in for one that does. One that is resigning begins no more of the leader's runs, and its
+// successor may know their jobs under other names.
+func (l *leadership) scope() store.Scope {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.site.Catalog().empty():
+		return store.StoredSchedules
+	case l.role == resigning:
+		return store.AnyNodeSchedules
+	}
+	return store.AllSchedules
 }
 
 const firing = "fire ticks"

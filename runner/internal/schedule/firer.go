@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,9 +28,8 @@ type Term interface {
 // FirerConfig is what a Firer needs.
 type FirerConfig struct {
 	Config
-	// StoredOnly reports whether the node has no jobs and no schedules. It then only stands in for a
-	// node that has, and leaves the declared schedules for that one to catch up.
-	StoredOnly func() bool
+	// Scope gives the schedules to fire now. The others are left for the next leader to catch up.
+	Scope func() store.Scope
 	// Cancel asks a run to stop. A run that has ended or is gone is no error.
 	Cancel func(ctx context.Context, id string) error
 	// Count is told how many of a job's ticks were "fired", "skipped" or "dropped".
@@ -89,14 +89,14 @@ func (f *Firer) Hear(e store.Event) {
 func (f *Firer) look(ctx context.Context, term Term, d *declarer) error {
 	var declared Declarations
 	var err error
-	storedOnly := f.cfg.StoredOnly()
-	if !storedOnly {
+	scope := f.cfg.Scope()
+	if scope != store.StoredSchedules {
 		if declared, err = d.declare(ctx); err != nil {
 			return err
 		}
 	}
 	now := f.cfg.Clock.Now()
-	due, err := f.due(ctx, now, storedOnly)
+	due, err := f.due(ctx, now, scope)
 	if err != nil {
 		return err
 	}
@@ -111,8 +111,8 @@ func (f *Firer) look(ctx context.Context, term Term, d *declarer) error {
 }
 
 // due returns the schedules that are due, or whose blocking run has ended.
-func (f *Firer) due(ctx context.Context, now time.Time, storedOnly bool) ([]*store.Schedule, error) {
-	due, err := f.cfg.Store.DueSchedules(ctx, now, maxFiring, storedOnly)
+func (f *Firer) due(ctx context.Context, now time.Time, scope store.Scope) ([]*store.Schedule, error) {
+	due, err := f.cfg.Store.DueSchedules(ctx, now, maxFiring, scope)
 	if _, err := passOver(f.cfg.Log, "schedule", err); err != nil {
 		return nil, err
 	}
@@ -125,7 +125,7 @@ func (f *Firer) due(ctx context.Context, now time.Time, storedOnly bool) ([]*sto
 	}
 	more, err := f.cfg.Store.Schedules(ctx, freed)
 	_, err = passOver(f.cfg.Log, "schedule", err)
-	return append(due, more...), err
+	return append(due, slices.DeleteFunc(more, func(s *store.Schedule) bool { return !scope.Has(s) })...), err
 }
 
 // A blockedSet has the schedules whose ticks wait for a run to end.

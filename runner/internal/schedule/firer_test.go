@@ -107,7 +107,7 @@ func TestEveryTickRunsOnceThoughLeadersDieAndRunsExpire(t *testing.T) {
 				Declared: func() Declarations { return declared }, Announce: func(store.Event) {},
 			},
 			Count: func(context.Context, string, string, int64) {}, Poll: func() time.Duration { return time.Second },
-			StoredOnly: func() bool { return false },
+			Scope: func() store.Scope { return store.AllSchedules },
 		})
 		leader := &declarer{Config: f.cfg.Config, term: 1}
 		for w.clock.Now().Before(end.Add(2 * time.Hour)) {

@@ -115,6 +115,21 @@ type ScheduleTick struct {
 	At       time.Time
 }
 
+// A Scope is the schedules that a leader fires.
+type Scope int
+
+// The scopes, each within the one before.
+const (
+	AllSchedules     Scope = iota
+	AnyNodeSchedules       // those whose runs need no leader
+	StoredSchedules
+)
+
+// Has reports whether a schedule is in the scope.
+func (scope Scope) Has(s *Schedule) bool {
+	return scope == AllSchedules || s.Spec.Stored || scope == AnyNodeSchedules && s.Spec.AnyNode
+}
+
 // Schedules is the schedules collection. A query for several returns those that it can read, with
 // a PassedOverError if there were others.
 type Schedules interface {
@@ -126,9 +141,8 @@ type Schedules interface {
 	DeclaredSchedules(ctx context.Context) ([]*Schedule, error)
 	// ListSchedules returns a job's schedules, or with "" all, in order of name, beginning after one.
 	ListSchedules(ctx context.Context, job, after string, limit int) ([]*Schedule, error)
-	// DueSchedules returns the schedules that are due by a time, earliest first. With storedOnly it
-	// leaves out the declared ones.
-	DueSchedules(ctx context.Context, by time.Time, limit int, storedOnly bool) ([]*Schedule, error)
+	// DueSchedules returns the schedules of a scope that are due by a time, earliest first.
+	DueSchedules(ctx context.Context, by time.Time, limit int, scope Scope) ([]*Schedule, error)
 	// NextDue returns the first time after a given one at which a schedule is due, or Never.
 	NextDue(ctx context.Context, after time.Time) (time.Time, error)
 	// SaveSchedules stamps each schedule, writes it if it is unchanged since it was read, and returns

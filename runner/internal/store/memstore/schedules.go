@@ -66,8 +66,8 @@ func (m *schedules) ListSchedules(_ context.Context, job, after string, limit in
 }
 
 // DueSchedules implements store.Schedules.
-func (m *schedules) DueSchedules(_ context.Context, by time.Time, limit int, storedOnly bool) ([]*store.Schedule, error) {
-	found := m.findSchedules(func(s *store.Schedule) bool { return !s.Due.After(by) && (s.Spec.Stored || !storedOnly) })
+func (m *schedules) DueSchedules(_ context.Context, by time.Time, limit int, scope store.Scope) ([]*store.Schedule, error) {
+	found := m.findSchedules(func(s *store.Schedule) bool { return !s.Due.After(by) && scope.Has(s) })
 	slices.SortStableFunc(found, func(a, b *store.Schedule) int { return a.Due.Compare(b.Due) })
 	return found[:min(len(found), limit)], nil
 }

@@ -41,9 +41,12 @@ func (m *Store) ListSchedules(ctx context.Context, job, after string, limit int)
 }
 
 // DueSchedules implements store.Schedules.
-func (m *Store) DueSchedules(ctx context.Context, by time.Time, limit int, storedOnly bool) ([]*store.Schedule, error) {
+func (m *Store) DueSchedules(ctx context.Context, by time.Time, limit int, scope store.Scope) ([]*store.Schedule, error) {
 	filter := bson.M{"due": bson.M{"$lte": by}, "v": readable()}
-	if storedOnly {
+	switch scope {
+	case store.AnyNodeSchedules:
+		filter["spec.anyNode"] = true
+	case store.StoredSchedules:
 		filter["spec.stored"] = true
 	}
 	return m.findSchedules(ctx, filter, options.Find().SetSort(ascending("due")).SetLimit(int64(limit)))

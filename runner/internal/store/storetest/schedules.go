@@ -126,8 +126,8 @@ func (s scheduleSuite) queries() {
 	s.want("declared", s.names(s.db.DeclaredSchedules(ctx)), "b")
 	s.want("a page", s.names(s.db.ListSchedules(ctx, "", "", 2)), "a b")
 	s.want("a job's next page", s.names(s.db.ListSchedules(ctx, "x", "a", 2)), "c")
-	s.want("due", s.names(s.db.DueSchedules(ctx, minute(2), 9, false)), "b c")
-	s.want("the first due", s.names(s.db.DueSchedules(ctx, minute(3), 1, false)), "b")
+	s.want("due", s.names(s.db.DueSchedules(ctx, minute(2), 9, store.AllSchedules)), "b c")
+	s.want("the first due", s.names(s.db.DueSchedules(ctx, minute(3), 1, store.AllSchedules)), "b")
 	for after, want := range map[int]time.Time{1: minute(2), 3: store.Never()} {
 		next, err := s.db.NextDue(ctx, minute(after))
 		s.check(err)
