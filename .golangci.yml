@@ -90,10 +90,10 @@ linters:
       - path: example.*_test\.go
         linters: [gocritic]
         text: exitAfterDefer
-      # A test's helper may well take a value that is the same at every call.
+      # A test's helper may well take a value that is the same at every call, and its callback never fail.
       - path: _test\.go
         linters: [unparam]
-        text: always receives
+        text: always receives|is always nil
 
 issues:
   max-issues-per-linter: 0

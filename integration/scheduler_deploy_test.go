@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
 	"os"
@@ -151,13 +152,15 @@ func TestADrainingLeaderLeavesItsOwnTicksToItsSuccessor(t *testing.T) {
 	c.awaitLines("any", len(c.lines("any"))+2)
 	c.write("finish", "")
 	c.awaitLines("edited", 1)
-	page, err := c.runner.ListRuns(t.Context(), runner.RunFilter{Since: drainedFrom, Limit: 1000})
-	if err != nil {
+	var page runner.RunPage
+	if err := json.Unmarshal([]byte(c.stdout("runs", "--json")), &page); err != nil {
 		t.Fatal(err)
 	}
 	jobs := map[string]bool{}
 	for _, run := range page.Runs {
-		jobs[run.Job] = true
+		if run.CreatedAt.After(drainedFrom) {
+			jobs[run.Job] = true
+		}
 	}
 	if len(jobs) != 2 {
 		t.Errorf("since the drain there are runs of %v, want those of any and of the edited line", jobs)

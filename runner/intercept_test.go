@@ -63,7 +63,10 @@ func TestAnInterceptorCannotMakeUpASuccess(t *testing.T) {
 	for want, bad := range map[string]around{
 		"without calling next": func(context.Context, string, func(context.Context) error) error { return nil },
 		"declined":             func(ctx context.Context, _ string, next func(context.Context) error) error { _ = next(ctx); return nil },
-		"called next twice":    func(ctx context.Context, _ string, next func(context.Context) error) error { _ = next(ctx); return next(ctx) },
+		"called next twice": func(ctx context.Context, _ string, next func(context.Context) error) error {
+			_ = next(ctx)
+			return next(ctx)
+		},
 	} {
 		for _, i := range []runner.Interceptor{{Attempt: bad}, {Step: bad}} {
 			k := newKit(t, runnertest.WithRunnerOptions(runner.WithInterceptor(i)))
@@ -161,12 +164,14 @@ func TestOnlyARunThatUsesSomethingNewLeavesFormat1(t *testing.T) {
 		format int32
 		fn     func(context.Context) error
 	}{
-		"query":    {1, func(ctx context.Context) error { return statusQuery.Set(ctx, "x") }},
-		"select":   {2, func(ctx context.Context) error { return errorOf(runner.Select(ctx, "s", runner.After("now", 0))) }},
-		"patch":    {2, func(ctx context.Context) error { return errorOf(runner.Patched(ctx, "p")) }},
-		"lock":     {2, func(ctx context.Context) error { return errorOf(runner.Lock(ctx, "l", "k")) }},
-		"map":      {2, func(ctx context.Context) error { return errorOf(runner.Map(ctx, "m", twice, []int{1})) }},
-		"detached": {2, func(ctx context.Context) error { return errorOf(runner.StartChild(ctx, "c", twice, 1, runner.Detached())) }},
+		"query":  {1, func(ctx context.Context) error { return statusQuery.Set(ctx, "x") }},
+		"select": {2, func(ctx context.Context) error { return errorOf(runner.Select(ctx, "s", runner.After("now", 0))) }},
+		"patch":  {2, func(ctx context.Context) error { return errorOf(runner.Patched(ctx, "p")) }},
+		"lock":   {2, func(ctx context.Context) error { return errorOf(runner.Lock(ctx, "l", "k")) }},
+		"map":    {2, func(ctx context.Context) error { return errorOf(runner.Map(ctx, "m", twice, []int{1})) }},
+		"detached": {2, func(ctx context.Context) error {
+			return errorOf(runner.StartChild(ctx, "c", twice, 1, runner.Detached()))
+		}},
 	} {
 		begins(n, name, func(ctx context.Context) (int, error) { _ = c.fn(ctx); return goSignal.Wait(ctx, "go", 0) })
 		mongotest.Eventually(t, name+" to wait", func() bool { return strings.Contains(waitsOf(n.describe(name)), "signal:go") })

@@ -83,7 +83,9 @@ func TestAMisusedCallFailsItsRunOnceAndSaysWhy(t *testing.T) {
 		"holds no lock":               func(ctx context.Context) error { return runner.Unlock(ctx, "l") },
 		"not reentrant":               func(ctx context.Context) error { return errors.Join(check(ctx, "a", "k"), check(ctx, "b", "k")) },
 		"the key is empty":            func(ctx context.Context) error { return check(ctx, "a", "") },
-		"call Unlock first":           func(ctx context.Context) error { return errors.Join(check(ctx, "a", "k"), runner.Continue(ctx, none{})) },
+		"call Unlock first": func(ctx context.Context) error {
+			return errors.Join(check(ctx, "a", "k"), runner.Continue(ctx, none{}))
+		},
 		"Continue is called inside": func(ctx context.Context) error {
 			return do(ctx, "s", func(ctx context.Context) error { return runner.Continue(ctx, none{}) })
 		},
