@@ -140,8 +140,7 @@ func (a *admission) admitNew(ctx context.Context, job *attempt.Job, run *store.R
 
 // searched is called after each search. With backlog, more runs are due than it could take.
 func (a *admission) searched(backlog bool) {
-	a.slots.setBacklog(backlog)
-	a.limits.adjust(backlog)
+	a.limits.adjust(backlog, a.slots.setBacklog(backlog))
 }
 
 // wait returns when the gates' goroutines have, which is soon after the node has stopped.
@@ -190,10 +189,12 @@ func (s *slots) contended() bool {
 	return s.backlog
 }
 
-func (s *slots) setBacklog(backlog bool) {
+// setBacklog returns how many slots are free.
+func (s *slots) setBacklog(backlog bool) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.backlog, s.refused = backlog || s.refused, false; s.backlog && s.free > 0 {
 		s.alarm.Ring()
 	}
+	return s.free
 }

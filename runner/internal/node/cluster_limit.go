@@ -104,8 +104,9 @@ func (c *clusterLimits) pass(job *attempt.Job, _ store.Candidate, t *ticket) boo
 	defer c.mu.Unlock()
 	p := c.pool(job)
 	for len(p.idle) > 0 {
-		next := p.idle[0]
-		if p.idle = p.idle[1:]; next.Err() != nil {
+		last := len(p.idle) - 1 // so that a permit too many stays idle, and is released
+		next := p.idle[last]
+		if p.idle = p.idle[:last]; next.Err() != nil {
 			c.release(p, next)
 			continue
 		}
@@ -142,13 +143,13 @@ func (c *clusterLimits) release(p *permits, unused permit) {
 	c.busy.Go(func() { _ = unused.Release(c.site.writes) }) // or else it lapses
 }
 
-// adjust seeks permits for the runs that the last search had to leave, and releases those that it
-// had no use for.
-func (c *clusterLimits) adjust(backlog bool) {
+// adjust seeks permits for the runs that the last search had to leave, as far as there are slots
+// for them, and releases those that it had no use for.
+func (c *clusterLimits) adjust(backlog bool, freeSlots int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, p := range c.pools {
-		for range min(p.wanted, maxSought, key.size-p.held) - p.sought {
+		for range min(p.wanted, max(freeSlots, 1), maxSought, key.size-p.held) - p.sought {
 			p.sought++
 			c.busy.Go(func() { c.seek(key, p) })
 		}
