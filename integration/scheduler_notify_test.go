@@ -177,7 +177,7 @@ func TestPingsTellOfARunsStartAndEndAndHoldNothingUp(t *testing.T) {
 	r.become(well)
 	r.await(well, 2)
 	c.write("mended", "")
-	c.trigger("job")
+	c.awaitEnd(c.trigger("job"))
 	calls := r.await(well, 4)
 	var paths []string
 	for _, c := range calls {

@@ -20,10 +20,10 @@ func (c *cluster) nodes() []runner.NodeInfo {
 }
 
 // fleet starts a leader without labels, and two replicas with role=db.
-func (c *cluster) fleet() (b *process) {
-	c.leader("a", "--ttl", "4s")
-	b = c.replica("b", "--ttl", "4s", "--label", "role=db")
-	c.replica("c", "--ttl", "4s", "--label", "role=db", "--label", "zone=eu")
+func (c *cluster) fleet(ttl string) (b *process) {
+	c.leader("a", "--ttl", ttl)
+	b = c.replica("b", "--ttl", ttl, "--label", "role=db")
+	c.replica("c", "--ttl", ttl, "--label", "role=db", "--label", "zone=eu")
 	mongotest.Eventually(c.t, "three replicas", func() bool { return len(c.nodes()) == 3 })
 	return b
 }
@@ -47,7 +47,7 @@ func TestAJobRunsWhereItIsPlaced(t *testing.T) {
 # scheduler: name=none on=role=web node=all
 @yearly true
 `)
-	c.fleet()
+	c.fleet("30s")
 	for range 3 {
 		c.awaitEnd(c.trigger("one"))
 	}
@@ -72,7 +72,7 @@ func TestAJobRunsWhereItIsPlaced(t *testing.T) {
 
 func TestARunOnEveryReplicaEndsWhenCancelledAndWhenOneDies(t *testing.T) {
 	c := newCluster(t, "# scheduler: name=each on=role=db node=all\n@yearly echo $$ >>pids; until [ -e finish ]; do sleep 0.05; done\n")
-	b := c.fleet()
+	b := c.fleet("4s")
 	id := c.trigger("each")
 	pids := c.awaitLines("pids", 2)
 	ask[runner.RunInfo](c, "cancel", "each")

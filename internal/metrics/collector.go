@@ -112,8 +112,8 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		gauge(c.dormant, oneIf(job.dormant), name)
 		gauge(c.running, job.running.Seconds(), name)
 		gauge(c.skipped, float64(job.skipped), name)
-		if job.differs {
-			gauge(c.differs, 1, name)
+		if job.onLeader || job.onFollower {
+			gauge(c.differs, oneIf(job.differs), name)
 		}
 		gauge(c.dropped, float64(job.dropped), name)
 		gauge(c.scheduled, oneIf(job.scheduled), name)

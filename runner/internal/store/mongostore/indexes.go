@@ -131,7 +131,8 @@ func ensureIndexes(ctx context.Context, coll *mongo.Collection, wanted []driver.
 	}
 	lacking, err := driver.EnsureIndexes(ctx, coll, wanted...)
 	if len(lacking) > 0 {
-		return fmt.Errorf("%s lacks the index %q, and this user the privilege createIndex; start once as a user with the readWrite role", coll.Name(), lacking[0].Name)
+		return fmt.Errorf("the index %q is missing, and the MongoDB user may not createIndex on %s.%s; grant that, or start once as a user with the readWrite role",
+			lacking[0].Name, coll.Database().Name(), coll.Name())
 	}
 	return err
 }
