@@ -42,6 +42,8 @@ type Command struct {
 	// Raw, if set, is called as Output is, with the bytes of each line as they
 	// were written. They are valid only during the call.
 	Raw func(data []byte, stderr bool)
+	// Unfinished gets all that has come of a line whose end has not. Output gets it again later.
+	Unfinished func(Line)
 	// Secrets are replaced by [Masked] in all of the output.
 	Secrets []string
 	// Attach runs the command as a shell would, in place of Stdin, Output and

@@ -31,8 +31,9 @@ type Line struct {
 
 // output merges a command's two streams, line by line.
 type output struct {
-	emit func(Line)
-	raw  func(data []byte, stderr bool)
+	emit       func(Line)
+	raw        func(data []byte, stderr bool)
+	unfinished func(Line)
 
 	mu    sync.Mutex
 	last  []byte // at least the last MaxTail bytes
@@ -46,6 +47,7 @@ func (o *output) read(r io.Reader, stderr bool) {
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		var n int
 		if n, partial = lineLength(data, atEOF); n == 0 {
+			o.showUnfinished(data, stderr)
 			return 0, nil, nil
 		}
 		return n, data[:n], nil
@@ -91,6 +93,14 @@ func (o *output) add(raw []byte, line Line) {
 		}
 		line.Text = validText(raw)
 		o.emit(line)
+	}
+}
+
+func (o *output) showUnfinished(data []byte, stderr bool) {
+	if o.unfinished != nil && len(data) > 0 {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.unfinished(Line{Text: validText(data), Stderr: stderr, Partial: true})
 	}
 }
 

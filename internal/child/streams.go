@@ -25,7 +25,7 @@ func openStreams(c Command) (*streams, error) {
 	if c.Attach {
 		return &streams{files: stdio{os.Stdin, os.Stdout, os.Stderr}}, nil
 	}
-	s := &streams{stdin: c.Stdin, secrets: c.Secrets, out: output{emit: c.Output, raw: c.Raw}}
+	s := &streams{stdin: c.Stdin, secrets: c.Secrets, out: output{emit: c.Output, raw: c.Raw, unfinished: c.Unfinished}}
 	for i := range s.files {
 		r, w, err := os.Pipe()
 		if err != nil {

@@ -8,6 +8,7 @@ package cronjobs
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -164,16 +165,16 @@ func (x *Executor) declare(r *runner.Runner, j Job, followers []string) (err err
 	here, all := j.placedOn(x.Labels), j.Options.Node == crontab.NodeAll
 	define := func(do work, opts ...runner.JobOption) {
 		do = x.reported(j, x.chained(r, followers, do))
-		_, err = runner.Define(r, j.Name, func(ctx context.Context, _ struct{}) (struct{}, error) {
+		_, err = runner.Define(r, j.Name, func(ctx context.Context, input json.RawMessage) (struct{}, error) {
 			at, _ := runner.Current(ctx)
-			return struct{}{}, do(ctx, at)
+			return struct{}{}, do(withInput(ctx, input), at)
 		}, append(opts, runner.WithVersion(j.version()))...)
 	}
 	switch {
 	case all:
 		define(func(ctx context.Context, _ runner.Attempt) error { return x.everywhere(ctx, r, j) }, runner.WithRetry(runner.RetryPolicy{MaxAttempts: 10}))
 	case here:
-		define(func(ctx context.Context, at runner.Attempt) error { return x.attempt(ctx, j, tick{at.Tick, at.Token}) }, jobOptions(j.Options)...)
+		define(func(ctx context.Context, at runner.Attempt) error { return x.attempt(ctx, j, tickOf(ctx, at)) }, jobOptions(j.Options)...)
 	}
 	if all && here && err == nil {
 		_, err = runner.Define(r, ownJob(j.Name, r.Node()), func(ctx context.Context, t tick) (struct{}, error) {

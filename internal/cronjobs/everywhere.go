@@ -23,6 +23,8 @@ func ownJob(entry, node string) string { return entry + "/" + node }
 type tick struct {
 	Time  time.Time `json:"tick,omitzero"`
 	Token int64     `json:"token,omitempty"`
+	// Stdin is the run's input, if it has one.
+	Stdin string `json:"stdin,omitempty"`
 }
 
 // A spread is the progress of the entry's own run. Whoever resumes the run goes on from it.
@@ -42,7 +44,7 @@ func (x *Executor) everywhere(ctx context.Context, r *runner.Runner, j Job) erro
 	s, err := runner.LastProgress[spread](ctx)
 	retried := s.Ended
 	if err == nil && len(s.Replicas) == 0 {
-		s.Tick = tick{at.Tick, at.Token}
+		s.Tick = tickOf(ctx, at)
 		s.Replicas, err = replicasOf(ctx, r, j.Name)
 		if j.placedOn(x.Labels) && !slices.Contains(s.Replicas, at.Node) {
 			s.Replicas = append(s.Replicas, at.Node) // It may have started this instant.

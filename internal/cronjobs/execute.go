@@ -46,12 +46,13 @@ func (x *Executor) attempt(ctx context.Context, j Job, t tick) error {
 	if j.Options.Outage != crontab.OutageFinish {
 		command.ValidUntil = at.ValidUntil
 	}
+	command.Stdin = x.stdin(j, t)
+	command.Unfinished = record.live.setUnfinished
 	command.Raw = func(data []byte, stderr bool) {
 		record.write(data, stderr)
 		mail.add(data)
 	}
 	command.Output = func(line child.Line) {
-		record.live.add(line)
 		x.logLine(j, line, slog.String("run", at.RunID), slog.Int("attempt", at.Number))
 	}
 

@@ -24,6 +24,8 @@ type Progress struct {
 type storedProgress struct {
 	Progress
 	OutputID string `json:"outputId,omitempty"`
+	// Stderr has a bit for each line of Output, counted from the last, that came from standard error.
+	Stderr []byte `json:"stderr,omitempty"`
 }
 
 // OutputID returns the id of the whole output that stored progress leads to, or "".
@@ -84,12 +86,17 @@ type liveTail struct {
 	text    []byte
 	cut     bool
 	changed bool
+	marks   streamMarks
+	// These follow text, and have no newline yet.
+	unfinishedOut, unfinishedErr string
 }
 
 func (t *liveTail) add(line child.Line) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text, t.changed = append(t.text, line.Text...), true
+	*t.unfinishedOf(line.Stderr) = ""
+	t.marks.add(line)
 	if !line.Partial {
 		t.text = append(t.text, '\n')
 	}
@@ -98,10 +105,8 @@ func (t *liveTail) add(line child.Line) {
 	}
 }
 
-// take returns the tail, if it has changed since the last call.
+// take returns the tail, if it has changed since the last call. The caller holds mu.
 func (t *liveTail) take() (text string, changed bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if !t.changed {
 		return "", false
 	}

@@ -58,6 +58,7 @@ func (x *Executor) startRecord(ctx context.Context, run string) *record {
 }
 
 func (r *record) write(data []byte, stderr bool) {
+	r.live.add(lineOf(data, stderr))
 	if r.whole != nil {
 		r.whole.Write(data, stderr)
 	}
@@ -65,9 +66,8 @@ func (r *record) write(data []byte, stderr bool) {
 
 // storeTail keeps the run's progress up to date until the command has ended.
 func (r *record) storeTail(ctx context.Context, log *slog.Logger) {
-	put := func(p Progress) {
-		stored := storedProgress{Progress: p}
-		if r.whole != nil && p.Output != "" {
+	put := func(stored storedProgress) {
+		if r.whole != nil && stored.Output != "" {
 			stored.OutputID = r.whole.ID()
 		}
 		if err := runner.Heartbeat(ctx, stored); err != nil && !errors.Is(err, runner.ErrHalted) {
@@ -79,11 +79,11 @@ func (r *record) storeTail(ctx context.Context, log *slog.Logger) {
 	for {
 		select {
 		case result := <-r.ended:
-			put(finalProgress(result))
+			put(r.live.final(result))
 			return
 		case <-ticker.C:
-			if text, changed := r.live.take(); changed {
-				put(Progress{Output: fit(text)})
+			if p, changed := r.live.progress(); changed {
+				put(p)
 			}
 		}
 	}
