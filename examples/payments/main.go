@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -90,7 +91,8 @@ func serve(ctx context.Context, listen, standinListen string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, client.Disconnect(context.Background())) }()
-	payments, err := service.New(ctx, client.Database("payments"), service.Config{ProviderURL: standinURL, EventsURL: standinURL + "/events"})
+	password := rand.Text()
+	payments, err := service.New(ctx, client.Database("payments"), service.Config{ProviderURL: standinURL, EventsURL: standinURL + "/events", AdminPassword: password})
 	if err != nil {
 		return err
 	}
@@ -99,6 +101,7 @@ func serve(ctx context.Context, listen, standinListen string) (err error) {
 		return err
 	}
 	fmt.Printf("service            http://%s (accounts: shop with 100.00 EUR, cafe with 50.00 USD)\n", listener.Addr())
+	fmt.Printf("dashboard          http://%s/admin/ (any user name, password %s)\n", listener.Addr(), password)
 	fmt.Printf("stand-in provider  %s/charges\n", standinURL)
 	fmt.Printf("stand-in consumer  %s/events\n", standinURL)
 	fmt.Printf("MongoDB            %s (deleted on exit)\n", server.DatabaseURI("payments"))

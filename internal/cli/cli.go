@@ -118,7 +118,7 @@ services that use the same database.`,
 	}
 	group("Crontabs:", a.runCommand(), a.checkCommand(), a.nextCommand())
 	group("Jobs:", a.statusCommand(), a.runsCommand(), a.logsCommand(), a.triggerCommand(), a.pauseCommand(),
-		a.resumeCommand(), a.backfillCommand(), a.cancelCommand(), a.retryCommand())
+		a.resumeCommand(), a.backfillCommand(), a.cancelCommand(), a.retryCommand(), a.startCommand(), a.signalCommand(), a.dashboardCommand())
 	group("Locks:", a.lockCommand(), a.locksCommand(), a.revokeCommand())
 	// Left alone, it answers a misspelt shell with its help and exit code 0, and the shell executes that.
 	root.InitDefaultCompletionCmd()

@@ -16,7 +16,7 @@ import (
 
 func (a *app) runCommand() *cobra.Command {
 	var config replica.Config
-	var tokenFile string
+	var files tokenFiles
 	cmd := &cobra.Command{
 		Use:   "run FILE...",
 		Short: "Run crontabs, as one of any number of replicas",
@@ -34,7 +34,7 @@ lets running commands finish for the grace time, and a second kills them.`,
 			if !cmd.Flags().Changed("resign-after") && getenv("SCHEDULER_RESIGN_AFTER") == "" {
 				config.ResignAfter = config.Grace
 			}
-			if err := a.complete(&config, tokenFile); err != nil {
+			if err := a.complete(&config, files); err != nil {
 				return err
 			}
 			return replica.Run(config)
@@ -55,22 +55,13 @@ lets running commands finish for the grace time, and a second kills them.`,
 	f.DurationVar(&config.Grace, "grace", 25*time.Second, "how long commands may go on after SIGTERM")
 	f.DurationVar(&config.ResignAfter, "resign-after", 0, "stop leader-only commands this long after SIGTERM, instead of after --grace; 0 resigns at once")
 	f.DurationVar(&config.Retention, "retention", 7*24*time.Hour, "how long ended runs are kept")
-	f.StringVar(&config.Web.Addr, "listen", "", "serve the dashboard, health and metrics on this port or `address`")
-	f.StringVar(&config.Web.Token, "token", "", "the `secret` that guards --listen; ps shows a flag, so prefer the variable")
-	f.StringVar(&tokenFile, "token-file", "", "read the token from this `file`")
-	rivals(cmd, "token", "token-file")
-	f.BoolVar(&config.Web.LockAPI, "lock-api", false, "serve the lock API too")
-	a.lockCollectionFlag(cmd)
-	f.StringVar(&a.logFormat, "log-format", "text", "the log's `format`: text or json")
-	f.StringVar(&a.logLevel, "log-level", "info", "the least `level` to log: debug, info, warn or error")
-	fromEnvironment(cmd, "dev", "dev-port", "node-name", "watch", "notify", "grace", "resign-after", "retention", "listen", "token", "token-file", "lock-api", "log-format", "log-level")
-	completeWith(cmd, "log-format", "text", "json")
-	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
+	a.serverFlags(cmd, &config.Web, &files)
+	fromEnvironment(cmd, "dev", "dev-port", "node-name", "watch", "notify", "grace", "resign-after", "retention")
 	return cmd
 }
 
 // complete checks a replica's own flags, and adds the shared ones.
-func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
+func (a *app) complete(c *replica.Config, files tokenFiles) (err error) {
 	switch {
 	case c.Web.LockAPI && c.Web.Addr == "":
 		return usagef("--lock-api needs --listen")
@@ -100,7 +91,7 @@ func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
 			return fmt.Errorf("--sendmail: %w", err)
 		}
 	}
-	if c.Web.Token, err = secret(c.Web.Token, tokenFile, "--token-file"); err != nil {
+	if err := completeServer(&c.Web, files); err != nil {
 		return err
 	}
 	if !c.Dev {
@@ -111,7 +102,7 @@ func (a *app) complete(c *replica.Config, tokenFile string) (err error) {
 	c.URI, c.ConnectTimeout, c.Namespace, c.LockCollection = a.uri, a.connectTimeout, a.namespace, a.lockCollection
 	c.TTL, c.KillAfter = a.ttl, a.killAfter
 
-	env, withheld := withoutSecrets(os.Environ(), a.uri, c.Web.Token, c.Notify)
+	env, withheld := withoutSecrets(os.Environ(), a.uri, c.Web.Token, c.Web.ReadToken, c.Notify)
 	for _, name := range withheld {
 		c.Log.Warn("commands do not get a variable that repeats a secret of the scheduler's; if they need it, assign it in the crontab", "variable", name)
 	}

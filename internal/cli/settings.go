@@ -35,10 +35,11 @@ type settings struct {
 
 const (
 	// uriVariable is the scheduler's only while ownURIVariable is not set.
-	uriVariable    = "MONGODB_URI"
-	ownURIVariable = "SCHEDULER_URI"
-	notifyVariable = "SCHEDULER_NOTIFY"
-	tokenVariable  = "SCHEDULER_TOKEN"
+	uriVariable       = "MONGODB_URI"
+	ownURIVariable    = "SCHEDULER_URI"
+	notifyVariable    = "SCHEDULER_NOTIFY"
+	readTokenVariable = "SCHEDULER_READ_TOKEN"
+	tokenVariable     = "SCHEDULER_TOKEN"
 
 	// The annotations of a flag: its environment variable, and the flags that stand in its place.
 	variableKey = "variable"
@@ -255,7 +256,7 @@ func withoutSecrets(environ []string, uri string, others ...string) (kept, withh
 		switch name, value, _ := strings.Cut(pair, "="); {
 		case name == uriVariable && ownURI:
 			kept = append(kept, pair)
-		case name == uriVariable, name == ownURIVariable, name == tokenVariable, name == notifyVariable:
+		case name == uriVariable, name == ownURIVariable, name == tokenVariable, name == readTokenVariable, name == notifyVariable:
 		case slices.ContainsFunc(secrets, func(s string) bool { return strings.Contains(value, s) }):
 			withheld = append(withheld, name)
 		default:

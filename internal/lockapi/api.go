@@ -1,5 +1,5 @@
-// Package lockapi offers locks to programs in any language, over HTTP and WebSocket. openapi.yaml
-// describes it. Authentication is the caller's business.
+// Package lockapi offers locks to programs in any language, over HTTP and WebSocket, and in the same
+// style jobs. openapi.yaml describes both. Authentication is the caller's business.
 //
 // A replica keeps no lease. It waits in the queue for its client, and hands the lease over the
 // moment it is granted; the client gets the ticket. So any replica can extend or release the lease,
@@ -66,9 +66,11 @@ func (a *api) routes() map[string]route {
 	}
 }
 
-func (a *api) handler() http.Handler {
+func (a *api) handler() http.Handler { return handlerOf(a.routes()) }
+
+func handlerOf(routes map[string]route) http.Handler {
 	mux := http.NewServeMux()
-	for pattern, serve := range a.routes() {
+	for pattern, serve := range routes {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if err := serve(w, r); err != nil {
 				p := problemOf(err)

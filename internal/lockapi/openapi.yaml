@@ -1,8 +1,8 @@
 openapi: 3.1.0
 info:
-  title: Tenure lock API
+  title: Tenure lock and job API
   version: "1"
-  summary: Fair locks, shared locks and semaphores, with leases and fence tokens.
+  summary: Fair locks, shared locks and semaphores, with leases and fence tokens; and durable jobs.
   description: |
     Any replica answers any request. Later releases may add routes, fields of answers, message
     types and error codes; they change nothing that is here.
@@ -91,6 +91,153 @@ paths:
         does so keeps the lease until it lapses, and can extend it over HTTP on any replica.
       responses:
         "101": { description: The socket is open. }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/start:
+    post:
+      operationId: startRun
+      summary: Start a run. With an id it is safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/StartRequest" }
+      responses:
+        "200":
+          description: The run is stored.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunRef" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/describe:
+    get:
+      operationId: describeRun
+      summary: Show a run with its input, attempts and steps.
+      parameters:
+        - { name: id, in: query, required: true, schema: { type: string } }
+      responses:
+        "200":
+          description: The run, as runner.RunDetails has it.
+          content:
+            application/json:
+              schema: { type: object, required: [id, job, state, attempt, createdAt, input, history, steps] }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/result:
+    get:
+      operationId: runResult
+      summary: Wait for a run to end, for up to waitMs.
+      parameters:
+        - { name: id, in: query, required: true, schema: { type: string } }
+        - { name: waitMs, in: query, schema: { type: integer, minimum: 0, maximum: 25000, default: 25000 } }
+      responses:
+        "200":
+          description: Where the run stands. Ask again unless it has ended.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunResult" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs:
+    get:
+      operationId: listRuns
+      summary: List runs, newest first.
+      parameters:
+        - { name: job, in: query, schema: { type: string } }
+        - { name: schedule, in: query, schema: { type: string } }
+        - { name: key, in: query, schema: { type: string } }
+        - { name: idPrefix, in: query, schema: { type: string } }
+        - { name: parent, in: query, schema: { type: string } }
+        - { name: code, in: query, description: The code of the final failure., schema: { type: string } }
+        - { name: state, in: query, description: Any of them., schema: { type: array, items: { type: string } } }
+        - { name: label, in: query, description: "All of them, each as NAME=VALUE.", schema: { type: array, items: { type: string } } }
+        - { name: since, in: query, schema: { type: string, format: date-time } }
+        - { name: until, in: query, schema: { type: string, format: date-time } }
+        - { name: endedSince, in: query, schema: { type: string, format: date-time } }
+        - { name: endedUntil, in: query, schema: { type: string, format: date-time } }
+        - { name: after, in: query, description: The next of the page before., schema: { type: string } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunPage" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/signal:
+    post:
+      operationId: signalRun
+      summary: Send a signal. With a key it is safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/SignalRequest" }
+      responses:
+        "200":
+          description: The signal is stored.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunRef" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/query:
+    get:
+      operationId: queryRun
+      summary: Get what a run has published last under a name.
+      parameters:
+        - { name: id, in: query, required: true, schema: { type: string } }
+        - { name: name, in: query, required: true, schema: { type: string } }
+      responses:
+        "200":
+          description: The value.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunValue" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/update:
+    post:
+      operationId: updateRun
+      summary: Send a request, and wait for the answer. With a key it is safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/UpdateRequest" }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunValue" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/cancel:
+    post:
+      operationId: cancelRun
+      summary: Ask a run to stop, without waiting for it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/RunRef" }
+      responses:
+        "200":
+          description: The request is stored.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunRef" }
+        default: { $ref: "#/components/responses/Problem" }
+  /v1/runs/retry:
+    post:
+      operationId: retryRun
+      summary: Give a failed or cancelled run new attempts.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/RunRef" }
+      responses:
+        "200":
+          description: The run is pending again.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RunRef" }
         default: { $ref: "#/components/responses/Problem" }
   /v1/openapi.yaml:
     get:
@@ -199,6 +346,8 @@ components:
             unauthorized (401), forbidden (403), not_found (404),
             locked and revoked (409), lease_lost (410), too_large (413), queue_full (429),
             bad_document (500), unavailable (503), and on a socket also silent.
+            The job API adds unknown_job (404), id_conflict, ended and overlap (409), refused (422)
+            and timeout (504).
         message: { type: string, description: For people. It may change. }
     ClientMessage:
       type: object
@@ -234,3 +383,81 @@ components:
           then: { $ref: "#/components/schemas/Grant" }
         - if: { properties: { type: { const: error } } }
           then: { $ref: "#/components/schemas/Problem" }
+    StartRequest:
+      type: object
+      required: [job]
+      additionalProperties: false
+      properties:
+        job: { type: string, minLength: 1 }
+        input: { description: Any JSON of up to 256 KiB. The default is null. }
+        id: { type: string, minLength: 1, description: A repeat with the same job and input starts nothing. The default is a new UUID. }
+        delayMs: { type: integer, format: int64, minimum: 0 }
+        startAt: { type: string, format: date-time }
+        priority: { type: integer }
+        key: { type: string, minLength: 1, description: The key by which runs take turns and are limited. }
+        labels: { type: object, additionalProperties: { type: string } }
+        unique: { type: string, minLength: 1, description: An unfinished run of the job with this key stands for the new one. }
+        debounce: { type: string, minLength: 1, description: Starts with this key become one run until there has been none for debounceMs. }
+        debounceMs: { type: integer, format: int64, minimum: 1 }
+        signal: { $ref: "#/components/schemas/RunMessage" }
+      dependentRequired: { debounce: [debounceMs], debounceMs: [debounce], signal: [id] }
+    RunMessage:
+      type: object
+      required: [name]
+      additionalProperties: false
+      properties:
+        name: { type: string, minLength: 1 }
+        value: { description: Any JSON of up to 256 KiB. The default is null. }
+        key: { type: string, minLength: 1, description: The run takes one message for a key. }
+    SignalRequest:
+      type: object
+      required: [id, name]
+      additionalProperties: false
+      properties:
+        id: { type: string, minLength: 1 }
+        name: { type: string, minLength: 1 }
+        value: { description: Any JSON of up to 256 KiB. The default is null. }
+        key: { type: string, minLength: 1, description: The run takes one message for a key. }
+    UpdateRequest:
+      type: object
+      required: [id, name]
+      additionalProperties: false
+      properties:
+        id: { type: string, minLength: 1 }
+        name: { type: string, minLength: 1 }
+        value: { description: Any JSON of up to 256 KiB. The default is null. }
+        key: { type: string, minLength: 1, description: The run takes one message for a key. }
+        waitMs: { type: integer, minimum: 1, maximum: 25000, default: 25000 }
+    RunRef:
+      type: object
+      required: [id]
+      properties:
+        id: { type: string, minLength: 1 }
+    RunResult:
+      type: object
+      required: [id, state, ended]
+      properties:
+        id: { type: string, minLength: 1 }
+        state: { type: string, description: "pending, running, waiting, succeeded, failed or cancelled." }
+        ended: { type: boolean }
+        output: { description: The result of a run that has succeeded. }
+        failure: { $ref: "#/components/schemas/Failure" }
+    Failure:
+      type: object
+      required: [code, message]
+      properties:
+        code: { type: string }
+        message: { type: string }
+        step: { type: string }
+        stack: { type: string }
+    RunValue:
+      type: object
+      required: [value]
+      properties:
+        value: { description: Any JSON. }
+    RunPage:
+      type: object
+      required: [runs]
+      properties:
+        runs: { type: array, items: { type: object, required: [id, job, state, attempt, createdAt] } }
+        next: { type: string, description: Absent on the last page. }

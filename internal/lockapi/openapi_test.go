@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/tenure/tenure/runner"
 )
 
 func TestOpenAPIDescribesTheRoutesAndTheirFields(t *testing.T) {
@@ -31,7 +33,9 @@ func TestOpenAPIDescribesTheRoutesAndTheirFields(t *testing.T) {
 		}
 	}
 	slices.Sort(described)
-	if diff := cmp.Diff(slices.Sorted(maps.Keys((&api{}).routes())), described); diff != "" {
+	served := (&api{}).routes()
+	maps.Copy(served, (&jobAPI{}).routes())
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(served)), described); diff != "" {
 		t.Errorf("routes (-served +described):\n%s", diff)
 	}
 
@@ -41,8 +45,15 @@ func TestOpenAPIDescribesTheRoutesAndTheirFields(t *testing.T) {
 		"ReleaseRequest": reflect.TypeFor[releaseRequest](), "Grant": reflect.TypeFor[grant](), "Claim": reflect.TypeFor[claim](),
 		"Lock": reflect.TypeFor[lock](), "Page": reflect.TypeFor[page](), "Problem": reflect.TypeFor[problem](),
 		"ClientMessage": reflect.TypeFor[clientMessage](), "ServerMessage": reflect.TypeFor[serverMessage](),
+		"StartRequest": reflect.TypeFor[startRequest](), "SignalRequest": reflect.TypeFor[signalRequest](), "UpdateRequest": reflect.TypeFor[updateRequest](),
+		"RunMessage": reflect.TypeFor[runMessage](), "RunRef": reflect.TypeFor[runRef](), "RunResult": reflect.TypeFor[runResult](), "RunValue": reflect.TypeFor[runValue](),
+		"RunPage": reflect.TypeFor[runner.RunPage](), "Failure": reflect.TypeFor[runner.Failure](),
 	} {
-		for field := range typ.Fields() {
+		fields := slices.Collect(typ.Fields())
+		if name == "SignalRequest" || name == "UpdateRequest" { // Their schemas spell out what they embed.
+			fields = reflect.VisibleFields(typ)
+		}
+		for _, field := range fields {
 			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
 				sent[name] = append(sent[name], key)
 			}

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -39,18 +40,37 @@ func (c *Config) check() (string, error) {
 	}
 
 	given := c.Token != ""
-	c.Token = strings.TrimSpace(strings.TrimPrefix(c.Token, "\ufeff"))
+	if err := cmp.Or(clean("token", &c.Token), clean("read token", &c.ReadToken)); err != nil {
+		return "", err
+	}
 	switch {
-	case given && (len(c.Token) < minToken || len(c.Token) > maxToken):
-		return "", fmt.Errorf("the token has %d characters, and needs %d to %d: %s", len(c.Token), minToken, maxToken, giveToken)
-	case strings.ContainsFunc(c.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return "", errors.New("the token must be one word of printable ASCII: " + giveToken)
+	case given && c.ReadToken == c.Token:
+		return "", errors.New("the read token must differ from the token")
+	case !given && c.ReadToken != "":
+		return "", errors.New("--read-token needs a token too: " + giveToken)
+	case !given && c.Control:
+		return "", errors.New("--control needs a token: " + giveToken)
+	case !given && c.JobAPI:
+		return "", errors.New("--job-api needs a token: " + giveToken)
 	case !given && c.LockAPI:
 		return "", errors.New("--lock-api needs a token: " + giveToken)
 	case !given && !loopback(host):
 		return "", fmt.Errorf("--listen %q can be reached from other machines, and so needs a token: %s", c.Addr, giveToken)
 	}
 	return net.JoinHostPort(host, port), nil
+}
+
+// clean trims a token, and checks it if one was given.
+func clean(what string, token *string) error {
+	given := *token != ""
+	*token = strings.TrimSpace(strings.TrimPrefix(*token, "\ufeff"))
+	switch {
+	case given && (len(*token) < minToken || len(*token) > maxToken):
+		return fmt.Errorf("the %s has %d characters, and needs %d to %d: %s", what, len(*token), minToken, maxToken, giveToken)
+	case strings.ContainsFunc(*token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return fmt.Errorf("the %s must be one word of printable ASCII: %s", what, giveToken)
+	}
+	return nil
 }
 
 func loopback(host string) bool {
@@ -77,24 +97,45 @@ func (s *Server) sameSite(next http.Handler) http.Handler {
 	})
 }
 
-// authorized wants the token, if there is one, as a bearer token or as the password of any user.
-// The lock API takes only the first: a browser that has logged in sends the second by itself.
+// bears reports whether a request has the token, as a bearer token or as the password of any user.
+// The APIs take only the first: a browser that has logged in sends the second by itself.
+func bears(r *http.Request, token string) bool {
+	sent := ""
+	if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		sent = rest
+	} else if !forAPI(r) {
+		_, sent, _ = r.BasicAuth()
+	}
+	got, want := sha256.Sum256([]byte(strings.TrimSpace(sent))), sha256.Sum256([]byte(token)) // Hashes hide the length too.
+	return token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 1
+}
+
+// visitor tells the dashboard who asks. The name is the one that was typed at the login.
+func (s *Server) visitor(r *http.Request) (who string, allowed bool) {
+	user, _, _ := r.BasicAuth()
+	return fmt.Sprintf("%.100s", cmp.Or(user, "(no name)")), bears(r, s.config.Token)
+}
+
+// changes reports whether a request of an API could change something. A socket takes a lock.
+func changes(r *http.Request) bool {
+	return r.Method != http.MethodGet && r.Method != http.MethodHead || r.URL.Path == lockapi.Prefix+"locks/socket"
+}
+
+// authorized wants one of the tokens, if there is any. The dashboard refuses a reader's actions itself.
 func (s *Server) authorized(next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(s.config.Token)) // Hashes hide the length too.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token := ""
-		if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-			token = rest
-		} else if !forLockAPI(r) {
-			_, token, _ = r.BasicAuth()
+		reader := bears(r, s.config.ReadToken)
+		if reader && forAPI(r) && changes(r) {
+			refuse(w, r, http.StatusForbidden, "forbidden", "this token can only read")
+			return
 		}
-		if got := sha256.Sum256([]byte(strings.TrimSpace(token))); s.config.Token == "" || subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+		if reader || s.config.Token == "" || bears(r, s.config.Token) {
 			w.Header().Del("Connection")
 			next.ServeHTTP(w, r)
 			return
 		}
 		challenge, hint := `Basic realm="Tenure"`, ", or log in with any user name and the token as the password"
-		if forLockAPI(r) {
+		if forAPI(r) {
 			challenge, hint = `Bearer realm="Tenure"`, ""
 		}
 		w.Header().Set("WWW-Authenticate", challenge)
@@ -102,11 +143,15 @@ func (s *Server) authorized(next http.Handler) http.Handler {
 	})
 }
 
-func forLockAPI(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, lockapi.Prefix) }
+func forAPI(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, lockapi.Prefix) }
+
+func forJobAPI(r *http.Request) bool {
+	return r.URL.Path == lockapi.JobPrefix || strings.HasPrefix(r.URL.Path, lockapi.JobPrefix+"/")
+}
 
 // refuse answers a program in the lock API's format, and a person in plain text.
 func refuse(w http.ResponseWriter, r *http.Request, status int, code, message string) {
-	if forLockAPI(r) {
+	if forAPI(r) {
 		lockapi.Refuse(w, status, code, message)
 	} else {
 		http.Error(w, message, status)

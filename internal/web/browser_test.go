@@ -81,7 +81,7 @@ func (b tab) await(condition string) {
 
 func TestTheDashboardInABrowser(t *testing.T) {
 	const markup = `<img src=x onerror="document.title='run'">`
-	s := serve(t, web.Config{Token: token})
+	s := serve(t, web.Config{Token: token, Control: true})
 	backend := s.attach()
 	finish := make(chan struct{})
 	job, err := runner.Define(backend.Runner, "export", func(ctx context.Context, _ int) (int, error) {
@@ -141,7 +141,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	b.check(`log.isConnected && log.scrollTop === -300 && log.closest("details").open`, `log.textContent.startsWith("<img")`)
 
 	t.Log("every page fits a phone and a desktop, and text stays text")
-	for _, path := range []string{"/", "/runs", "/run?id=run-1", "/locks"} {
+	for _, path := range []string{"/", "/jobs", "/runs", "/run?id=run-1", "/action?do=retry-all&job=export", "/locks"} {
 		b.do(chromedp.Navigate(s.URL() + path))
 		for _, width := range []int64{360, 880, 1400} {
 			b.do(chromedp.EmulateViewport(width, 800))
@@ -161,8 +161,12 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	b.run(`document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = true"}))`)
 	b.check(`!window.ran`)
 
+	actBehindAProxy(b, s, backend)
+	b.do(chromedp.Navigate(s.URL() + "/locks"))
+
 	t.Log("without its server the page stays, and says that it is stale")
 	s.stop()
 	b.await(`pulse.className === "stale"`)
-	b.check(`document.querySelector(".claims")`)
+	b.run(`document.body.style.height = "300vh"; scrollTo(0, 1000)`)
+	b.check(`document.querySelector(".claims")`, `scrollY > 0 && pulse.getBoundingClientRect().top >= 0`)
 }

@@ -1,5 +1,5 @@
 // Package web is the scheduler's HTTP server: who may reach it, its health checks, and the routes
-// to the metrics, the dashboard and the lock API.
+// to the metrics, the dashboard and the lock and job APIs.
 package web
 
 import (
@@ -18,17 +18,18 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/net/netutil"
 
-	"github.com/tenure/tenure/internal/dashboard"
 	"github.com/tenure/tenure/internal/lockapi"
 	"github.com/tenure/tenure/internal/metrics"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/dashboard"
 )
 
 const (
 	// maxConnections leaves room for health checks when the lock API has all the clients it takes.
 	maxConnections = 2 * lockapi.MaxClients
 	maxHeaderBytes = 32 << 10
+	openAPIPath    = lockapi.Prefix + "openapi.yaml"
 	stopTimeout    = 3 * time.Second
 )
 
@@ -38,8 +39,11 @@ type Config struct {
 	Addr string
 	// Token guards all but the health checks. Without one, only loopback is allowed.
 	Token string
-	// LockAPI turns on the routes under /v1/. It needs a Token.
-	LockAPI bool
+	// ReadToken is a second one, with which nothing can be changed.
+	ReadToken string
+	// LockAPI and JobAPI turn on their routes under /v1/, and Control the dashboard's actions. Each
+	// needs a Token.
+	LockAPI, JobAPI, Control bool
 	// Logger may be nil.
 	Logger *slog.Logger
 
@@ -99,7 +103,17 @@ func (s *Server) Attach(b Backend) {
 	if s.config.LockAPI {
 		mux.Handle(lockapi.Prefix, lockapi.New(b.Locks))
 	}
-	mux.Handle("/", dashboard.New(b.Runner, b.Locks, b.Namespace))
+	if s.config.JobAPI {
+		jobs := lockapi.NewJobs(b.Runner)
+		for _, path := range []string{lockapi.JobPrefix, lockapi.JobPrefix + "/", openAPIPath} {
+			mux.Handle(path, jobs)
+		}
+	}
+	opts := []dashboard.Option{dashboard.WithLocks(b.Locks), dashboard.WithTitle(b.Namespace), dashboard.WithLogger(s.config.Logger)}
+	if s.config.Control {
+		opts = append(opts, dashboard.WithControl(s.visitor))
+	}
+	mux.Handle("/", dashboard.New(b.Runner, opts...))
 	s.metrics.Watch(b.Runner, b.Namespace)
 	s.attached.Store(mux)
 	s.health.db.Store(b.DB)
@@ -172,7 +186,9 @@ func (s *Server) routes() http.Handler {
 
 func (s *Server) backend(w http.ResponseWriter, r *http.Request) {
 	switch mux := s.attached.Load(); {
-	case forLockAPI(r) && !s.config.LockAPI:
+	case forJobAPI(r) && !s.config.JobAPI:
+		refuse(w, r, http.StatusNotFound, "not_found", "the job API is off; start the scheduler with --job-api")
+	case forAPI(r) && !forJobAPI(r) && !s.config.LockAPI && (r.URL.Path != openAPIPath || !s.config.JobAPI):
 		refuse(w, r, http.StatusNotFound, "not_found", "the lock API is off; start the scheduler with --lock-api")
 	case mux == nil:
 		refuse(w, r, http.StatusServiceUnavailable, "unavailable", notAttached)

@@ -32,6 +32,9 @@ func (s *Service) Handler() http.Handler {
 	route(http.MethodPost, "/payments", s.postPayment)
 	route(http.MethodGet, "/payments/{id}", show[Payment]("payment", s.store.payments))
 	route(http.MethodGet, "/accounts/{id}", show[Account]("account", s.store.accounts))
+	if s.cfg.AdminPassword != "" {
+		mux.Handle("/admin/", s.admin())
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		s.fail(w, refuse(http.StatusNotFound, "not_found", "the routes are POST /payments, GET /payments/{id} and GET /accounts/{id}"))
 	})

@@ -47,6 +47,8 @@ type Config struct {
 	// Deadline is how long after its acceptance a payment may be charged. It must be well
 	// below the time for which the provider remembers a key. The default is 15 minutes.
 	Deadline time.Duration
+	// AdminPassword guards the dashboard at /admin/, which is not served without one.
+	AdminPassword string
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 }

@@ -6,23 +6,35 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tenure/tenure/runner"
 )
 
-const maxSteps = 200
+const (
+	stepsPerPage = 200
+	maxChildren  = 20
+	// keptAttempts is the length of a full history.
+	keptAttempts = 20
+)
 
 type run struct {
 	runner.RunDetails
 	Spans []span
 	// Length is that of the timeline.
-	Length       time.Duration
-	EarlierSteps int
+	Length time.Duration
+	// The page has the steps from FirstStep through LastStep, counted from 1.
+	FirstStep, LastStep int
+	// Earlier and Later are the numbers of the adjacent pages of steps, or 0.
+	Earlier, Later int
+	Children       runner.RunPage
+	Control        bool
 }
+
+func (v run) subject() string { return v.ID }
 
 // A span is a row of the timeline: an attempt, or a step.
 type span struct {
@@ -32,16 +44,23 @@ type span struct {
 	From, To, Due     time.Time // To is zero until it has ended
 	X, Width          string    // percentages
 
+	// Gap says what happened before an attempt that the history does not show.
+	Gap string
+
 	Token   int64
 	Child   string
 	Failure *runner.Failure
 	Value   value
 }
 
-func (d *dashboard) run(ctx context.Context, query url.Values) (run, error) {
-	id := query.Get("id")
+func (d *dashboard) run(ctx context.Context, at visit) (run, error) {
+	id := at.query.Get("id")
 	if id == "" {
 		return run{}, badRequest("It lacks the run's id.")
+	}
+	steps, err := strconv.Atoi(cmp.Or(at.query.Get("steps"), "0"))
+	if err != nil || steps < 0 {
+		return run{}, badRequest("Give steps as the number of a page.")
 	}
 	details, err := d.runner.DescribeRun(ctx, id)
 	if errors.Is(err, runner.ErrNotFound) {
@@ -49,7 +68,10 @@ func (d *dashboard) run(ctx context.Context, query url.Values) (run, error) {
 	} else if err != nil {
 		return run{}, err
 	}
-	return timeline(details, time.Now()), nil
+	v := timeline(details, steps, time.Now())
+	v.Control = at.denied == nil
+	v.Children, err = d.runner.ListRuns(ctx, runner.RunFilter{Parent: id, Limit: maxChildren})
+	return v, err
 }
 
 func (d *dashboard) noSuchRun(ctx context.Context, id string) error {
@@ -65,10 +87,19 @@ func (d *dashboard) noSuchRun(ctx context.Context, id string) error {
 	return &refusal{http.StatusNotFound, "No such run", message}
 }
 
-// timeline puts the attempts and the steps on one axis, in the order in which they began.
-func timeline(details runner.RunDetails, now time.Time) run {
-	v := run{RunDetails: details, Spans: attemptSpans(details), EarlierSteps: max(len(details.Steps)-maxSteps, 0)}
-	for _, step := range details.Steps[v.EarlierSteps:] {
+// timeline puts the attempts and a page of the steps on one axis, in the order in which they began.
+// Page 0 is the last.
+func timeline(details runner.RunDetails, page int, now time.Time) run {
+	pages := max((len(details.Steps)+stepsPerPage-1)/stepsPerPage, 1)
+	page = min(cmp.Or(page, pages), pages)
+	v := run{
+		RunDetails: details, Spans: attemptSpans(details), Earlier: page - 1,
+		FirstStep: (page-1)*stepsPerPage + 1, LastStep: min(page*stepsPerPage, len(details.Steps)),
+	}
+	if page < pages {
+		v.Later = page + 1
+	}
+	for _, step := range details.Steps[v.FirstStep-1 : v.LastStep] {
 		v.Spans = append(v.Spans, stepSpan(details.RunInfo, step))
 	}
 	if len(v.Spans) == 0 {
@@ -104,8 +135,24 @@ func attemptSpans(details runner.RunDetails) []span {
 			Status: string(a.Outcome), From: a.StartedAt, To: a.EndedAt, Token: a.Token, Failure: a.Failure, Value: progressOf(a.Progress),
 		}
 		spans[i].Open = i == len(attempts)-1 && (a.EndedAt.IsZero() || a.Failure != nil || spans[i].Value.Text != "")
+		if i > 0 {
+			spans[i].Gap = gapBetween(attempts[i-1], a)
+		} else if len(details.History) >= keptAttempts && !a.StartedAt.Equal(details.StartedAt) {
+			spans[i].Gap = "Earlier attempts are no longer kept."
+		}
 	}
 	return spans
+}
+
+func gapBetween(before, after runner.AttemptInfo) string {
+	spent := before.Outcome == runner.OutcomeFailed || before.Outcome == runner.OutcomeCancelled
+	switch {
+	case before.Outcome == runner.OutcomeContinued:
+		return "The run continued here, as a new generation."
+	case after.Number < before.Number, after.Number == before.Number && spent && after.Outcome != runner.OutcomeCompensated:
+		return "The count of attempts begins again here: the run was retried, or had stored a new step."
+	}
+	return ""
 }
 
 func stepSpan(of runner.RunInfo, step runner.StepInfo) span {
@@ -116,6 +163,9 @@ func stepSpan(of runner.RunInfo, step runner.StepInfo) span {
 	var detail []string
 	if step.Kind != "step" {
 		detail = append(detail, step.Kind)
+	}
+	if step.Won != "" {
+		detail = append(detail, step.Won+" won")
 	}
 	if step.Attempts > 1 {
 		detail = append(detail, fmt.Sprint(step.Attempts, " tries"))

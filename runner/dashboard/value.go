@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
-
-	"github.com/tenure/tenure/internal/cronjobs"
 )
 
 const (
@@ -22,6 +19,8 @@ type value struct {
 	// Log marks a command's output. Exit then says how the command ended, if it has.
 	Log  bool
 	Exit string
+	// stderr is the bits of commandProgress.Stderr.
+	stderr string
 }
 
 func jsonOf(raw json.RawMessage) value {
@@ -35,25 +34,4 @@ func jsonOf(raw json.RawMessage) value {
 		return value{Text: text}
 	}
 	return value{Text: indented.String()}
-}
-
-// colours matches a terminal's control sequences, which would only clutter a page.
-var colours = regexp.MustCompile("\x1b\\[[0-?]*[ -/]*[@-~]")
-
-// progressOf shows a command's progress as a log, and any other as JSON.
-func progressOf(raw json.RawMessage) value {
-	command, ok := cronjobs.ParseProgress(raw)
-	// A Go job's progress may have a field "output" too, and its other fields must not be lost.
-	strict := json.NewDecoder(bytes.NewReader(raw))
-	strict.DisallowUnknownFields()
-	if !ok || strict.Decode(&command) != nil {
-		return jsonOf(raw)
-	}
-	v := value{Log: true, Text: colours.ReplaceAllString(command.Output, "")}
-	if command.Signal != "" {
-		v.Exit = "signal " + command.Signal
-	} else if command.ExitCode != nil {
-		v.Exit = fmt.Sprint("exit code ", *command.ExitCode)
-	}
-	return v
 }

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"net/url"
 	"slices"
 	"time"
 
@@ -20,13 +19,16 @@ const (
 )
 
 type overview struct {
-	Nodes     []runner.NodeInfo
-	Leader    *runner.NodeInfo
-	Running   int
-	Failed    runner.RunPage // of the last day
-	Schedules []schedule
-	Pager     pager
+	Nodes      []runner.NodeInfo
+	Leader     *runner.NodeInfo
+	Running    int
+	Failed     runner.RunPage // of the last day
+	LastFailed *runner.RunInfo
+	Schedules  []schedule
+	Pager      pager
 }
+
+func (overview) subject() string { return "" }
 
 type schedule struct {
 	runner.ScheduleInfo
@@ -43,7 +45,8 @@ type bar struct {
 	X, Y, Height int
 }
 
-func (d *dashboard) overview(ctx context.Context, query url.Values) (o overview, err error) {
+func (d *dashboard) overview(ctx context.Context, at visit) (o overview, err error) {
+	query := at.query
 	if o.Nodes, err = d.runner.Nodes(ctx); err != nil {
 		return o, err
 	}
@@ -53,9 +56,9 @@ func (d *dashboard) overview(ctx context.Context, query url.Values) (o overview,
 			o.Leader = &o.Nodes[i]
 		}
 	}
-	o.Failed, err = d.runner.ListRuns(ctx, runner.RunFilter{
-		States: []runner.State{runner.StateFailed}, Since: time.Now().Add(-24 * time.Hour), Limit: maxFailures,
-	})
+	if o.Failed, err = d.failedSince(ctx, time.Now().Add(-24*time.Hour), maxFailures); err == nil {
+		o.LastFailed, err = d.lastFailure(ctx, o.Failed)
+	}
 	if err != nil {
 		return o, err
 	}

@@ -53,8 +53,14 @@ async function refresh() {
   }
 }
 
+// Going back restores what was typed last, which is not what this list was filtered by.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) for (const form of document.forms) form.reset();
+});
+
 (async () => {
-  report("live", "Live");
+  if (main.hasAttribute("data-unavailable")) report("stale", "Stale: no MongoDB");
+  else report("live", "Live");
   for (;;) {
     await new Promise((wake) => setTimeout(wake, interval));
     if (!document.hidden) await refresh();

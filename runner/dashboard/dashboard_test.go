@@ -135,7 +135,7 @@ func TestTheTimelineHasOneAxis(t *testing.T) {
 		Progress: progress,
 		History:  []runner.AttemptInfo{{Number: 1, StartedAt: at(0), EndedAt: at(2), Outcome: runner.OutcomeFailed, Progress: progress}},
 		Steps:    []runner.StepInfo{{Name: "a", StartedAt: at(1), EndedAt: at(2)}, {Name: "b", StartedAt: at(10)}},
-	}, at(10)).Spans {
+	}, 0, at(10)).Spans {
 		got = append(got, strings.Join([]string{s.Name, s.Status, s.X, s.Width, s.Value.Text}, " "))
 	}
 	const want = "Attempt 1 failed 0.00% 20.00% first|a succeeded 10.00% 10.00% |Attempt 2 running 50.00% 50.00% |b waiting 99.20% 0.80% "
@@ -203,7 +203,7 @@ func (s *site) fail(id string) string {
 func (s *site) want(status int, path string, texts ...string) string {
 	s.t.Helper()
 	w := httptest.NewRecorder()
-	New(s.runner, s.locks, "default").ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+	New(s.runner, WithLocks(s.locks)).ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
 	page := w.Body.String()
 	if w.Code != status {
 		s.t.Fatalf("%s: status %d, want %d:\n%s", path, w.Code, status, page)

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"net/url"
 
 	"github.com/tenure/tenure/mongolock"
 )
@@ -18,7 +17,10 @@ type lockList struct {
 	Locks     []lock
 	Deadlocks []mongolock.Deadlock
 	Pager     pager
+	Control   bool
 }
+
+func (v lockList) subject() string { return v.Prefix }
 
 type lock struct {
 	Name             string
@@ -33,8 +35,9 @@ type claim struct {
 	Place int
 }
 
-func (d *dashboard) lockList(ctx context.Context, query url.Values) (lockList, error) {
-	v := lockList{Prefix: query.Get("prefix")}
+func (d *dashboard) lockList(ctx context.Context, at visit) (lockList, error) {
+	query := at.query
+	v := lockList{Prefix: query.Get("prefix"), Control: at.denied == nil}
 	found, err := d.locks.List(ctx, v.Prefix, mongolock.After(query.Get("after")), mongolock.WithPageSize(locksPerPage))
 	if err != nil {
 		return v, err

@@ -1,0 +1,139 @@
+package dashboard
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/internal/mongotest"
+	"github.com/tenure/tenure/runner"
+)
+
+func TestARunShowsItsWaitsQueriesAndChildren(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	parent := must(runner.Define(s.runner, "parent", func(ctx context.Context, _ int) (int, error) {
+		if _, err := runner.StartChild(ctx, "kid", s.job, ""); err != nil {
+			return 0, err
+		}
+		if err := runner.Query[string]("status").Set(ctx, "halfway"); err != nil {
+			return 0, err
+		}
+		return runner.Signal[int]("approval").Wait(ctx, "ask", 0)
+	}, runner.WithClusterLimit(3)))
+	must(parent.Start(t.Context(), 0, runner.WithID("p-1"), runner.WithKey("shop"), runner.WithLabels(map[string]string{"team": markup})))
+	mongotest.Eventually(t, "the wait", func() bool {
+		return slices.ContainsFunc(must(s.runner.DescribeRun(t.Context(), "p-1")).Waits, func(w runner.WaitInfo) bool { return w.Kind == "signal" })
+	})
+	page := s.want(200, "/run?id=p-1", "<title>p-1 ·", "Waits for", "approval", "halfway", "Children", "team="+markup)
+	s.fail("other")
+	for _, path := range []string{s.link(page, `href="(runs\?label=[^"]*)"`), "/runs?key=shop", "/runs?prefix=p-"} {
+		if strings.Contains(s.want(200, path, `data-key="p-1"`), `data-key="other"`) {
+			t.Errorf("%s has a run that does not match", path)
+		}
+	}
+	s.want(200, "/runs?code=error&ended=1h", `data-key="other"`)
+	s.want(200, "/runs?code=panic", "No run matches")
+	must(runner.Remote[int, int](s.runner, "idle").StartMany(t.Context(), make([]runner.Request[int], 7)))
+	s.want(200, "/jobs", `"backlog">7<`, `ended=24h">1<`)
+}
+
+func TestTheLastFailureIsTheOneThatEndedLast(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	slow := must(runner.Define(s.runner, "slow", func(ctx context.Context, _ int) (int, error) {
+		if _, err := runner.Signal[int]("go").Wait(ctx, "go", 0); err != nil {
+			return 0, err
+		}
+		return 0, runner.Permanent(errors.New("late"))
+	}))
+	older := must(slow.Start(t.Context(), 0))
+	s.fail("newer")
+	if err := runner.Signal[int]("go").Send(t.Context(), s.runner, older.ID(), 0); err != nil {
+		t.Fatal(err)
+	}
+	_, _ = older.Result(t.Context())
+	s.want(200, "/", "last <bdi>slow")
+	d := &dashboard{runner: s.runner}
+	if last := must(d.lastFailure(t.Context(), must(d.failedSince(t.Context(), time.Now().Add(-time.Hour), 1)))); last.ID != older.ID() {
+		t.Errorf("past a full page, the last failure is %s", last.ID)
+	}
+}
+
+func TestEveryPageMakesABoundedNumberOfQueries(t *testing.T) {
+	t.Parallel()
+	var commands mongotest.Recorder
+	r := must(runner.New(t.Context(), mongotest.DB(t, commands.Options())))
+	idle := runner.Remote[int, int](r, "idle")
+	id := must(idle.StartMany(t.Context(), make([]runner.Request[int], 4*runsPerPage)))[0].ID()
+	for i := range 2 * schedulesPerPage {
+		if err := idle.PutSchedule(t.Context(), fmt.Sprint("s", i), "@yearly", 0); err != nil {
+			t.Fatal(err)
+		}
+	}
+	pages := New(r)
+	for path, most := range map[string]int{"/": schedulesPerPage + 6, "/jobs": 6, "/runs": 4, "/runs?schedule=s1": 7, "/run?id=" + id: 6} {
+		commands.Reset()
+		w := httptest.NewRecorder()
+		pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+		n := commands.Count("find", "aggregate", "getMore", "count", "distinct")
+		if t.Log(path, n); w.Code != http.StatusOK || n == 0 || n > most {
+			t.Errorf("%s has the status %d after %d queries, want up to %d", path, w.Code, n, most)
+		}
+	}
+}
+
+func TestPreviousRetracesNext(t *testing.T) {
+	links := pagerOf("runs", url.Values{"job": {"a"}}, "2")
+	follow := func(link, next, wantAfter string) {
+		t.Helper()
+		query := must(url.Parse(link)).Query()
+		if query.Get("after") != wantAfter || query.Get("job") != "a" {
+			t.Fatalf("%q does not lead to the page after %q", link, wantAfter)
+		}
+		links = pagerOf("runs", query, next)
+	}
+	follow(links.Next, "3", "2")
+	follow(links.Next, "", "3")
+	follow(links.Previous, "3", "2")
+	follow(links.Previous, "2", "")
+	if links.Previous != "" {
+		t.Error("the first page has a previous one")
+	}
+}
+
+func TestALogIsWhatATerminalWouldShow(t *testing.T) {
+	output := "\x1b]0;title\a\x1b(B\x1b[?25la\x1b]8;;url\x1b\\b\x1b7\a\r\nbad\n10%\r\x1b[K20%\r"
+	got := progressOf(must(json.Marshal(commandProgress{Output: &output, OutputID: "x", Stderr: []byte{0b10}}))).Passages()
+	if want := []passage{{"ab\n", false}, {"bad\n", true}, {"20%", false}}; !slices.Equal(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+}
+
+func TestTheTimelineHasEveryStepAndMarksItsGaps(t *testing.T) {
+	at := func(s int) time.Time { return time.Unix(int64(1000+s), 0) }
+	details := runner.RunDetails{RunInfo: runner.RunInfo{StartedAt: at(-1)}, Steps: make([]runner.StepInfo, stepsPerPage+1)}
+	if first, last := timeline(details, 1, at(0)), timeline(details, 0, at(0)); len(first.Spans) != stepsPerPage || first.Later != 2 || len(last.Spans) != 1 || last.Earlier != 1 {
+		t.Errorf("the pages have %d and %d steps, or do not lead to each other", len(first.Spans), len(last.Spans))
+	}
+	for i := range keptAttempts {
+		details.History = append(details.History, runner.AttemptInfo{Number: (i+5)%15 + 1, StartedAt: at(i), Outcome: runner.OutcomeFailed})
+	}
+	var marked []string
+	for _, s := range attemptSpans(details) {
+		if s.Gap != "" {
+			marked = append(marked, s.Name)
+		}
+	}
+	if want := []string{"Attempt 6", "Attempt 1"}; !slices.Equal(marked, want) {
+		t.Errorf("gaps are marked before %q, want %q", marked, want)
+	}
+}
