@@ -71,6 +71,9 @@ func (r *rateLimits) room(job *attempt.Job) int {
 	return room
 }
 
+// read gives no error, so that the other jobs go on. A run whose window it lacks does not pass.
+//
+//nolint:unparam // It implements reader.
 func (r *rateLimits) read(ctx context.Context, c *Catalog, runs []store.Candidate) error {
 	ids := map[string]bool{}
 	for _, run := range runs {
