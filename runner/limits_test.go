@@ -76,9 +76,17 @@ func TestEachLimitIsReachedAndNeverPassedOnThreeNodesOfWhichOneDies(t *testing.T
 	}, func(t *testing.T, _ string, c limited) {
 		uri, g, done := mongotest.URI(t), newGauge(), &list[int]{}
 		client := newNode(t, mongotest.Connect(t, uri))
+		for _, name := range c.jobs {
+			startAll(t, runner.Remote[int, none](client.Runner, name), runs*c.keys/len(c.jobs), amongKeys(c.keys))
+		}
+		// No node can reach a limit alone. One claim must be able to reach a rate, however slow the machine is.
+		slots := (limit - 1) * c.keys
+		if c.per > 0 {
+			slots = limit * c.keys
+		}
 		var dies sync.Once
 		for range 3 {
-			n, network := faulty(t, uri, runner.WithTTL(4*time.Second), runner.WithConcurrency(2*c.keys))
+			n, network := faulty(t, uri, runner.WithTTL(4*time.Second), runner.WithConcurrency(slots))
 			t.Cleanup(network.Heal)
 			for _, name := range c.jobs {
 				define(n, name, func(ctx context.Context, i int) (none, error) {
@@ -100,9 +108,6 @@ func TestEachLimitIsReachedAndNeverPassedOnThreeNodesOfWhichOneDies(t *testing.T
 				}, c.option, runner.WithRetry(quick(5)))
 			}
 			n.start()
-		}
-		for _, name := range c.jobs {
-			startAll(t, runner.Remote[int, none](client.Runner, name), runs*c.keys/len(c.jobs), amongKeys(c.keys))
 		}
 		done.await(t, runs*c.keys)
 		for key := range c.keys {
