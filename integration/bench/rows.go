@@ -126,7 +126,7 @@ func rows(s settings) []row {
 			{releaseOnThree, mongo3, shortDrain.onRelease(s)},
 			{ours, mongo1, longDrain.here(s)},
 			{oursUnalike, mongo1, ourDrain(backlog{runs: longDrain.DrainedRuns, ownResults: true}, s)},
-			{oursKeyed, mongo1, ourDrain(backlog{runs: longDrain.DrainedRuns, keys: 1000}, s)},
+			{oursKeyed, mongo1, keyedDrain(longDrain.DrainedRuns, s)},
 			{releaseOnOne, mongo1, longDrain.onRelease(s)},
 			{"river", postgres, riverDrain(longDrain.DrainedRuns, s)},
 			{"river-standby", postgres2, riverDrain(longDrain.DrainedRuns, s)},

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -161,8 +160,10 @@ func ourSteps(callers int, s settings) workload {
 type backlog struct {
 	runs       int
 	ownResults bool // each returns another value, so that their ends cannot share a statement
-	keys       int  // spread the runs over this many keys, with a limit of 3 for each
-	weigh      bool // measure the heap halfway, which takes time
+	// These are given from outside, because this file is also built against the first release.
+	jobOptions  []runner.JobOption
+	startOption func(run int) runner.StartOption
+	weigh       bool // measure the heap halfway, which takes time
 }
 
 // ourDrain stores empty runs, and times a node from its start until all are recorded as finished.
@@ -171,10 +172,6 @@ func ourDrain(b backlog, s settings) workload {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		done := newTally(runs)
 		var heapHalfway atomic.Int64
-		var limit runner.JobOption
-		if b.keys > 0 {
-			limit = runner.WithKeyLimit(3)
-		}
 		n, err := newNode(ctx, t, s, func(_ context.Context, i int) (int, error) {
 			if done.note(i) && b.weigh {
 				heapHalfway.Store(int64(liveHeap()))
@@ -183,14 +180,14 @@ func ourDrain(b backlog, s settings) workload {
 				return i, nil
 			}
 			return 0, nil
-		}, limit)
+		}, b.jobOptions...)
 		if err != nil {
 			return nil, err
 		}
 		requests := make([]runner.Request[int], runs)
 		for i := range requests {
-			if requests[i].Input = i; b.keys > 0 {
-				requests[i].Options = []runner.StartOption{runner.WithKey(strconv.Itoa(i % b.keys))}
+			if requests[i].Input = i; b.startOption != nil {
+				requests[i].Options = []runner.StartOption{b.startOption(i)}
 			}
 		}
 		for batch := range slices.Chunk(requests, 5000) {

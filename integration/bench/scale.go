@@ -91,3 +91,11 @@ func longRun(steps int, s settings) workload {
 		return f, nil
 	}
 }
+
+// keyedDrain spreads the runs over 1,000 keys, with a limit of 3 for each.
+func keyedDrain(runs int, s settings) workload {
+	return ourDrain(backlog{
+		runs: runs, jobOptions: []runner.JobOption{runner.WithKeyLimit(3)},
+		startOption: func(run int) runner.StartOption { return runner.WithKey(fmt.Sprint(run % 1000)) },
+	}, s)
+}
