@@ -37,7 +37,7 @@ func TestAMapOnTwoNodes(t *testing.T) {
 		n.start()
 	}
 	began := time.Now()
-	outputs := succeeds(t, must(job.Start(t.Context(), *mapItems, runner.WithID("all")))(t))
+	outputs := must(must(job.Start(t.Context(), *mapItems, runner.WithID("all")))(t).Result(t.Context()))(t) // Many take minutes.
 	t.Logf("%d items took %v", len(outputs), time.Since(began))
 	equal(t, "outputs", len(outputs), *mapItems)
 	for i, output := range outputs {

@@ -120,10 +120,15 @@ func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ 
 	found, err := d.site.Store.Candidates(ctx, s)
 	due := dueNow(found, d.site.clock.Now(), d.alarm)
 	if len(due) == s.Limit || more {
-		return d.ownFirst(due), len(due) > 0, err
+		own, others := d.share(due)
+		if len(own) == 0 { // The next search follows at once, so it need not fill up with others' runs.
+			own = others
+		}
+		return own, len(due) > 0, err
 	}
 	d.survey = survey{}
-	return d.ownFirst(d.ripe(due)), false, err
+	own, others := d.share(d.ripe(due))
+	return append(own, others...), false, err
 }
 
 // withWork narrows a search to as many jobs as one query can take, and reports whether it left out
@@ -188,10 +193,9 @@ func (d *dispatcher) ripe(due []store.Candidate) []store.Candidate {
 	return dueNow(due, d.site.clock.Now(), d.alarm)
 }
 
-// ownFirst moves the runs of a backlog to the end that another node is to try for first, unless that
-// one has had its time.
-func (d *dispatcher) ownFirst(due []store.Candidate) []store.Candidate {
-	var own, others []store.Candidate
+// share sets apart the runs of a backlog that another node is to try for first, unless that one has had
+// its time.
+func (d *dispatcher) share(due []store.Candidate) (own, others []store.Candidate) {
 	now, left := time.Now(), map[string]time.Time{}
 	for _, run := range due {
 		since, known := d.left[run.ID]
@@ -205,5 +209,5 @@ func (d *dispatcher) ownFirst(due []store.Candidate) []store.Candidate {
 		}
 	}
 	d.left = left
-	return append(own, others...)
+	return own, others
 }
