@@ -18,7 +18,7 @@ import (
 //
 // An item that is under way has the memo of any other child, so it is reported, cancelled and retried
 // as one. When it has succeeded, its output moves to a page and its memos are deleted. So a write
-// costs the same however many items there are.
+// is the same size however many items there are.
 type Map struct {
 	Items, Parallel int
 	// Child makes an item's run, as for StartChild. Its error must have halted the pass.
