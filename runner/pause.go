@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/node"
 	"github.com/tenure/tenure/runner/internal/store"
-	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // PauseJob stops all nodes from claiming the job's runs until [Runner.ResumeJob], also across
@@ -35,7 +35,7 @@ func (r *Runner) pauseJob(ctx context.Context, job, note string) error {
 	if err := r.backend.Store.PauseJob(ctx, pause); err != nil || r.db == nil {
 		return err
 	}
-	if !wake.Pause(ctx, node.PauseDelay) {
+	if !driver.Sleep(ctx, node.PauseDelay) {
 		return context.Cause(ctx)
 	}
 	nodes, err := r.liveNodes(ctx)

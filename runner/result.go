@@ -107,7 +107,7 @@ func (s results) await(ctx context.Context, job, id string) (*store.Run, error) 
 func (s results) poll(ctx context.Context, _ string, done func(context.Context) (bool, error)) error {
 	const firstPause, longestPause = 2 * time.Millisecond, 250 * time.Millisecond
 	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
-		if !wake.Pause(ctx, pause) {
+		if !driver.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 		try, cancel := context.WithTimeout(ctx, s.runs.TTL.Timeout())

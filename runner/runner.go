@@ -119,7 +119,7 @@ func (r *Runner) Run(ctx context.Context) (err error) {
 		if driver.Hopeless(err) {
 			return fmt.Errorf("run: %w", err)
 		}
-		if !wake.Pause(ctx, time.Second) {
+		if !driver.Sleep(ctx, time.Second) {
 			return nil
 		}
 	}

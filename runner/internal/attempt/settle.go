@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/lifecycle"
 	"github.com/tenure/tenure/runner/internal/store"
-	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // settle stores what follows from the event. It returns the run as it is then, and the history's new
@@ -99,7 +99,7 @@ func (a *Attempt) commit(move *store.Move) bool {
 			}
 		case run.Claims < hold.Claims:
 			// The read is stale, or else the run was deleted and started again, or restored.
-			if time.Now().After(giveUp) || !wake.Pause(a.Lease.Writes(), runs.TTL.Duration()/30) {
+			if time.Now().After(giveUp) || !driver.Sleep(a.Lease.Writes(), runs.TTL.Duration()/30) {
 				return false
 			}
 		}

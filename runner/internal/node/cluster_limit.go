@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/failure"
@@ -181,7 +182,7 @@ func (c *clusterLimits) seek(key limit, p *permits) {
 	if s.taking.Err() != nil {
 		s.poller.Forget(what)
 	} else if s.poller.Report(what, err); err != nil {
-		wake.Pause(s.taking, s.poller.Backoff)
+		driver.Sleep(s.taking, s.poller.Backoff)
 	}
 	c.mu.Lock()
 	if p.sought--; err == nil {

@@ -163,7 +163,7 @@ func (n *Node) drain() {
 	deadline.Go(func() {
 		select {
 		case <-s.jobs.Done():
-			if wake.Pause(waiting, s.Env.StopTimeout+lastWrites) {
+			if driver.Sleep(waiting, s.Env.StopTimeout+lastWrites) {
 				s.giveUp()
 			}
 		case <-waiting.Done():

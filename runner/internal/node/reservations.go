@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/rate"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
@@ -122,7 +123,7 @@ func (r *reservations) settleLast(ctx context.Context) {
 	r.mu.Lock()
 	left := len(r.decided)
 	r.mu.Unlock()
-	if left > 0 && wake.Pause(ctx, 2*callTime) {
+	if left > 0 && driver.Sleep(ctx, 2*callTime) {
 		r.settle(ctx)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -66,7 +67,7 @@ func (f *Firer) Run(ctx context.Context, term Term) {
 			return
 		}
 		if f.cfg.Report(err); err != nil {
-			wake.Pause(ctx, f.cfg.Backoff)
+			driver.Sleep(ctx, f.cfg.Backoff)
 			f.Wake()
 		}
 	}

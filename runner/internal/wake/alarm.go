@@ -63,13 +63,3 @@ func Nudge(c chan<- struct{}) {
 	default:
 	}
 }
-
-// Pause sleeps, and reports false if ctx ended first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -68,7 +69,7 @@ func (p *Poller) Loop(ctx context.Context, what string, alarm *Alarm, idle func(
 			return
 		}
 		if p.Report(what, err); err != nil {
-			Pause(ctx, p.Backoff)
+			driver.Sleep(ctx, p.Backoff)
 			alarm.Ring()
 		}
 	}
