@@ -10,10 +10,9 @@ import (
 type Record struct{ ID string }
 
 var (
-	ctx                  context.Context
-	err                  error
-	r                    *runner.Runner
-	sync, reindex, mail  *runner.Job[Record, bool]
-	account, document, m Record
-	outage               time.Time
+	ctx                        context.Context
+	r                          *runner.Runner
+	syncAccount, reindex, mail *runner.Job[Record, bool]
+	account, document, m       Record
+	outage                     time.Time
 )
