@@ -20,9 +20,8 @@ type ChildOption func(*childConfig)
 func Detached() ChildOption { return func(c *childConfig) { c.detached = true } }
 
 // StartChild is a step that starts a run of job, once, and does not wait for it. The child's id is
-// the parent's, a slash and name; after [Continue] the
-// parent's has a tilde and its generation added. It executes on any node that has the job, by that job's policies.
-// The job must be of the parent's namespace.
+// PARENT/NAME, or PARENT~GENERATION/NAME after [Continue]. It executes on any node that has the job,
+// by that job's policies. The job must be of the parent's namespace.
 //
 // If the parent fails or is cancelled, its unfinished children are cancelled, and have ended before
 // its compensations begin. If it succeeds they go on.
@@ -93,8 +92,9 @@ func (c *ChildRun[Out]) Result(ctx context.Context) (Out, error) {
 	return resultOf[Out](call, "child")
 }
 
-// Cancel is a step that does to the child what [Runner.Cancel] does, unless it has ended. It does not
-// wait: [ChildRun.Result] does, and says how the child ended. Only the parent may call it, and once.
+// Cancel is a step that asks the child to stop, as [Runner.Cancel] does. It does nothing if the child
+// has ended. It does not wait; call [ChildRun.Result] to learn how the child ended. Only the parent
+// may call it, and only once for each child.
 func (c *ChildRun[Out]) Cancel(ctx context.Context) error {
 	if p, err := replay.From(ctx); err == nil && c.checkParent(p) != nil {
 		return c.checkParent(p)

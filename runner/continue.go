@@ -7,17 +7,18 @@ import (
 	"github.com/tenure/tenure/runner/internal/replay"
 )
 
-// Continue ends this generation of the run, and begins the next with the input next and no steps, in
-// one write. It returns [ErrHalted], which the job should return. Use it for a process without an end:
+// Continue starts the run again under the same id, with next as its input and no stored steps. Use it
+// for a process that never ends, so that its steps do not pile up. Each such start is called a
+// generation. Continue returns [ErrHalted], which the job should return:
 //
 //	return Out{}, runner.Continue(ctx, next)
 //
-// The run keeps its id, its unread signals and requests, its queries and a request to cancel, and
-// [Run.Result] waits for its last generation. Its attempts and its run timeout begin anew, and each
-// [StepKey] and child's id is new. As when a run succeeds, its compensations are dropped and its
+// The run keeps its unread signals and updates, its queries and a request to cancel. [Run.Result]
+// waits for the last generation. The count of attempts and the run timeout start again, and every
+// [StepKey] and child id is new. As when a run succeeds, its compensations are dropped and its
 // children go on.
 //
-// Inside a step, or with a [Lock] still taken, it fails the run with [CodeInvalid].
+// Calling Continue inside a step, or while the run holds a [Lock], fails the run with [CodeInvalid].
 func Continue[In any](ctx context.Context, next In) error {
 	p, err := replay.From(ctx)
 	if err != nil {

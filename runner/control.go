@@ -26,7 +26,16 @@ func (r *Runner) Cancel(ctx context.Context, id string, _ ...CancelOption) error
 
 type retryConfig struct{ from *string }
 
-// A RetryOption configures [Runner.Retry].
+// firstStep returns the name that [FromStep] was given, or "" without that option.
+func firstStep(opts []RetryOption) (string, error) {
+	var c retryConfig
+	if apply(&c, opts); c.from == nil {
+		return "", nil
+	}
+	return *c.from, failure.CheckName("step name", *c.from, maxName)
+}
+
+// A RetryOption configures [Runner.Retry] and [Runner.RetryMany].
 type RetryOption func(*retryConfig)
 
 // FromStep also forgets the step of that name and all that began after it, so that they execute again.
@@ -40,12 +49,9 @@ func FromStep(name string) RetryOption { return func(c *retryConfig) { c.from = 
 //
 // Each [StepKey] stays the same, so a service that remembers a refusal by its key refuses again.
 func (r *Runner) Retry(ctx context.Context, id string, opts ...RetryOption) error {
-	var c retryConfig
-	var step string
-	apply(&c, opts)
-	err := r.backend.Clock.Refresh(ctx)
-	if err == nil && c.from != nil {
-		step, err = *c.from, failure.CheckName("step name", *c.from, maxName)
+	step, err := firstStep(opts)
+	if err == nil {
+		err = r.backend.Clock.Refresh(ctx)
 	}
 	if err == nil {
 		err = r.env.Runs.RetryFrom(ctx, id, step)

@@ -22,10 +22,9 @@ type Attempt struct {
 	// Token is set in a scheduled run. It is a fence token, higher than that of every attempt of the
 	// schedule that ended or was lost before this one began.
 	Token int64
-	// Generation counts the times that the run has continued.
+	// Generation is how often the run has called [Continue].
 	Generation int
-	// Step and StepAttempt are set inside a step: its name, and 1 plus its tries that have failed.
-	Step        string
+	// StepAttempt is 1 in a step's first try, 2 in its second, and so on. It is 0 outside a step.
 	StepAttempt int
 
 	lease *lease.Lease
@@ -39,7 +38,7 @@ func Current(ctx context.Context) (Attempt, bool) {
 	}
 	current := Attempt{Token: p.Lease().Token, lease: p.Lease()}
 	try, _ := replay.Inside(ctx)
-	current.Step, current.StepAttempt = try.Step, try.Number
+	current.StepAttempt = try.Number
 	p.View(func(run *store.Run) {
 		current.Generation = run.Generation
 		current.RunID, current.Job, current.Node, current.Number = run.ID, run.Job, run.Node, run.AttemptNumber()

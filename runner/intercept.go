@@ -11,9 +11,12 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// An Interceptor has functions that are called in place of a runner's work. Any may be nil. Each calls
-// next once, with ctx or a context made from it, and returns next's error or one that wraps it; or else
-// it returns an error without calling next. It cannot turn a failure into a success.
+// An Interceptor wraps starts, attempts and steps, as middleware wraps an HTTP handler. Any of its
+// functions may be nil.
+//
+// A function normally calls next once, with ctx or a context made from it, and returns next's error or
+// one that wraps it. It may instead return an error without calling next. It cannot turn a failure
+// into a success.
 type Interceptor struct {
 	// Start is around [Job.Start] and [Job.StartMany], once for each call.
 	Start func(ctx context.Context, job string, next func(context.Context) error) error
@@ -72,9 +75,10 @@ const maxCarried = 4 << 10
 
 type carriedKey struct{}
 
-// Carry returns a context with a value, such as a tenant or a request's id, that a run which is started
-// with it keeps. [Carried] reads it in that run's attempts and steps, in its children, compensations
-// and hook, and in runs that its steps start. A run carries up to 4 KiB of JSON.
+// Carry returns a context that carries a value, such as a tenant or a request's id. A run that is
+// started with that context stores the value, and [Carried] reads it back in the run's attempts and
+// steps. The run passes it on to its children, its compensations, its end hook, and the runs that its
+// steps start. All of a run's carried values together may take 4 KiB as JSON.
 func Carry(ctx context.Context, key, value string) context.Context {
 	values := map[string]string{}
 	maps.Copy(values, carried(ctx))
@@ -118,12 +122,13 @@ func withCarried(ctx context.Context, stored string) (_ context.Context, err err
 	return context.WithValue(ctx, carriedKey{}, values), err
 }
 
-// WithOnEnd starts a run of hook each time that a run of the job ends, in any state, with that run's
-// description as its input. The hook is as durable as the run: it is started exactly once, whichever
-// node dies, and then executes by its own job's policies. [Continue] is not an end.
+// WithOnEnd gives a job an end hook. Each time that a run of the job ends, in any state, a run of hook
+// starts with the ended run's [RunInfo] as its input. It starts exactly once, whichever node dies, and
+// is retried by the hook job's own policy. [Continue] does not count as an end.
 //
-// A run learns of its hook when a process that has the job starts it or first takes it up. One that is
-// cancelled before either ends without.
+// The hook's name is stored in a run when a process that has defined the job starts the run or first
+// executes it. So a run that was started through [Remote], and is cancelled before it executes, has no
+// hook.
 func WithOnEnd[Out any](hook *Job[RunInfo, Out]) JobOption {
 	return func(d *definition) {
 		if d.OnEnd = nilHook; hook != nil && hook.name != "" {

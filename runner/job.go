@@ -114,9 +114,6 @@ func checkJob(d *definition) error {
 	if d.ClusterLimit < 0 || d.ClusterLimit > maxClusterLimit {
 		return store.Invalid("cluster limit %d must be between 0 and %d", d.ClusterLimit, maxClusterLimit)
 	}
-	if len(d.Version) > maxName {
-		return store.Invalid("its version has %d bytes, and the limit is %d", len(d.Version), maxName)
-	}
 	return errors.Join(failure.CheckName("job name", d.Name, maxName), d.Backoff.Check(), checkLimits(d))
 }
 

@@ -21,20 +21,21 @@ func WithKeyLimit(n int) JobOption {
 	return limit("WithKeyLimit", store.Limit{Max: n, PerKey: true}, nil)
 }
 
-// WithRateLimit lets at most n attempts of the job begin in any window of the length per, on all nodes
-// together. Every call of the job's function counts, so a retry does, and a run that goes on after it
-// has parked. A job may have several rate limits, with different windows.
+// WithRateLimit lets at most n attempts of the job begin in any period of length per, on all nodes
+// together. Retries count, and so does a parked run each time that it resumes. A job may have several
+// rate limits with different periods.
 func WithRateLimit(n int, per time.Duration) JobOption {
 	return limit("WithRateLimit", store.Limit{Max: n, Per: per}, checkWindow(per))
 }
 
-// WithKeyRateLimit is [WithRateLimit] for each key by itself. Runs without a key have no such limit.
+// WithKeyRateLimit is like [WithRateLimit], but counts the runs of each key separately. Runs without a
+// key have no such limit. See [WithKey].
 func WithKeyRateLimit(n int, per time.Duration) JobOption {
 	return limit("WithKeyRateLimit", store.Limit{Max: n, Per: per, PerKey: true}, checkWindow(per))
 }
 
-// WithSharedLimit is [WithClusterLimit] for all the jobs together that give the same name. A job can
-// have only one of the two.
+// WithSharedLimit lets at most n attempts execute at once, counted over all nodes and over all jobs
+// that give the same name. A job cannot have both this and [WithClusterLimit].
 func WithSharedLimit(name string, n int) JobOption {
 	err := failure.CheckName("name", name, maxName)
 	if n > maxClusterLimit {
@@ -43,7 +44,8 @@ func WithSharedLimit(name string, n int) JobOption {
 	return limit("WithSharedLimit", store.Limit{Max: n, Shared: name}, err)
 }
 
-// WithSharedRateLimit is [WithRateLimit] for all the jobs together that give the same name and window.
+// WithSharedRateLimit is like [WithRateLimit], but counts together the attempts of all jobs that give
+// the same name and period.
 func WithSharedRateLimit(name string, n int, per time.Duration) JobOption {
 	err := errors.Join(failure.CheckName("name", name, maxName), checkWindow(per))
 	return limit("WithSharedRateLimit", store.Limit{Max: n, Per: per, Shared: name}, err)

@@ -11,17 +11,18 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// Lock is a step that waits until the run alone, of all in the namespace, holds key. Runs get a key
-// in the order in which they asked, and are parked until then. It returns a fence token, which is
-// higher than that of every earlier holder. The key is exact text of 1 to 256 bytes.
+// Lock is a step that waits until the run holds key, which only one run of the namespace can do at a
+// time. Runs get a key in the order in which they asked, and are parked while they wait. Lock returns
+// a fence token that is higher than that of every earlier holder. The key is 1 to 256 bytes, and is
+// compared exactly.
 //
-// The lock is the run's and not a node's: it has no TTL, and is held through sleeps, retries and the
-// death of nodes. It is freed by [Unlock], or when the run ends, after its compensations. If a later
-// attempt or [Runner.Retry] comes to work under a lock that has been freed, Lock waits for it again,
-// and returns a new token.
+// The lock belongs to the run and not to a node. It has no TTL, and is held through sleeps, retries
+// and the death of nodes. It is freed by [Unlock], or when the run ends, after its compensations. If a
+// later attempt or a [Runner.Retry] has work left under a lock that was freed, Lock waits for the key
+// again and returns a new token.
 //
-// A run that locks a key that it holds fails with [CodeInvalid]. Deadlocks between runs are not
-// detected, so take several keys in one order, or give ctx a deadline.
+// A run that locks a key that it already holds fails with [CodeInvalid]. Deadlocks between runs are
+// not detected, so always take several keys in the same order, or give ctx a deadline.
 func Lock(ctx context.Context, name, key string) (token int64, _ error) {
 	c, err := replay.Enter(ctx, name, store.KindLock)
 	if err != nil {
@@ -40,11 +41,12 @@ func Lock(ctx context.Context, name, key string) (token int64, _ error) {
 	return resultOf[int64](c, "lock")
 }
 
-// Unlock is a step that frees the lock that [Lock] took under name. Without one it fails the run, with
-// [CodeInvalid]. It may be deferred, but compensations then run without the lock.
+// Unlock is a step that frees the lock that [Lock] took under the same step name. If there is no such
+// lock, it fails the run with [CodeInvalid]. It may be deferred, but compensations then run without
+// the lock.
 func Unlock(ctx context.Context, name string) error { return replay.Unlock(ctx, name) }
 
-// LockInfo describes a key that runs lock.
+// LockInfo says which run holds a key of [Lock], and which runs wait for it.
 type LockInfo struct {
 	// Holder is the id of the run that holds the key, or "" if it is free. Token is that run's, and 0
 	// while the key is being handed over.

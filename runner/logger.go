@@ -7,9 +7,10 @@ import (
 	"github.com/tenure/tenure/runner/internal/replay"
 )
 
-// Logger returns the logger of [WithLogger], with the job, the run, the attempt and any step that ctx
-// belongs to. It is quiet while the job replays what an earlier attempt got past, so a record is
-// repeated only where work is, as after a failure. Outside a run it returns [slog.Default].
+// Logger returns the logger of [WithLogger], with attributes for the job, run, attempt and step that
+// ctx belongs to. It drops the records that an earlier attempt already logged while the job replays
+// its stored steps, so a record appears again only where work is done again. Outside a run it returns
+// [slog.Default].
 func Logger(ctx context.Context) *slog.Logger {
 	p, err := replay.From(ctx)
 	if err != nil {
@@ -20,8 +21,8 @@ func Logger(ctx context.Context) *slog.Logger {
 	if at.Generation > 0 {
 		logger = logger.With("generation", at.Generation)
 	}
-	if at.Step != "" {
-		logger = logger.With("step", at.Step)
+	if try, inside := replay.Inside(ctx); inside {
+		logger = logger.With("step", try.Step)
 	}
 	return logger
 }

@@ -25,13 +25,14 @@ type MapOption func(*mapConfig)
 // default is 10.
 func WithParallel(n int) MapOption { return func(c *mapConfig) { c.parallel = n } }
 
-// Map is one step that runs job as a child for each of up to 100,000 inputs, and returns the results
-// in their order. Item 7's child has the name NAME/7. The inputs must be the same in every attempt,
-// and the results count towards the 4 MiB of the run's steps. It parks the run, as [Sleep] does.
+// Map runs job as a child for each input, and returns the results in the order of the inputs. It
+// counts as one step, and parks the run while it waits, as [Sleep] does. The child for input 7 is
+// named NAME/7. There may be up to 100,000 inputs, and they must be the same in every attempt. The
+// results count towards the 4 MiB that a run's steps may take.
 //
-// Once an item has failed, Map starts no more and waits for those under way. Its error then names the
-// first item that failed, and has that one's code. After [Runner.Retry] it retries the items that
-// failed and goes on; those that have succeeded do not execute again.
+// When an item fails, Map starts no more items and waits for those under way. It then returns an error
+// that names the first failed item and has that item's code. After [Runner.Retry] it retries the
+// failed items and goes on. Items that have succeeded do not execute again.
 func Map[In, Out any](ctx context.Context, name string, job *Job[In, Out], inputs []In, opts ...MapOption) ([]Out, error) {
 	c, err := replay.Enter(ctx, name, store.KindMap)
 	if err != nil {

@@ -20,7 +20,8 @@ type NodeInfo struct {
 	Term        int64     `json:"term,omitempty"`
 	LeaderSince time.Time `json:"leaderSince,omitzero"`
 	Jobs        []string  `json:"jobs"`
-	// Versions has those of the jobs that have one, from [WithVersion]. Labels are from [WithNodeLabels].
+	// Versions and Labels are set for a replica of the scheduler command. A job's version differs between
+	// replicas whose crontab entries for it differ. The labels are those of --label.
 	Versions map[string]string `json:"versions,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	// Format is the newest format of stored documents that the node reads.

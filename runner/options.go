@@ -103,12 +103,8 @@ func configure(opts []Option) (setup.Config, error) {
 	return c, failure.CheckName("node name", c.Node, maxName)
 }
 
-// These types have no options. They let a later release add some without changing a signature.
-type (
-	// A CancelOption is reserved for [Runner.Cancel].
-	CancelOption func(*reserved)
-	// A TriggerOption is reserved for [Runner.Trigger] and [Runner.Backfill].
-	TriggerOption func(*reserved)
-)
+// A CancelOption is reserved for [Runner.Cancel]. It lets a later release add options without changing
+// a signature.
+type CancelOption func(*reserved)
 
 type reserved struct{}

@@ -5,14 +5,16 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// WithPriority lets the run go before every due run of a lower priority, of any job. It is between
-// -1000 and 1000, and 0 by default. The run's retries, children and compensations keep it. An attempt
-// that has begun is never stopped for it.
+// WithPriority lets the run begin before every due run of a lower priority, of any job. The priority
+// is between -1000 and 1000, and 0 by default. The run keeps it when it is retried, and its children
+// and compensations inherit it. An attempt that has begun is never stopped for a higher priority.
 func WithPriority(n int) StartOption { return func(c *startConfig) { c.order.priority = n } }
 
-// WithKey says whose run this is, such as a tenant's. Within a priority, keys take turns, and all runs
-// without one count as one key. It is exact text of 1 to 256 bytes. The run's children and
-// compensations keep it.
+// WithKey says whom the run is for, such as a tenant. Among the due runs of one priority, keys take
+// turns, so that one key's backlog does not hold up the others. All runs without a key count as one
+// key. [WithKeyLimit] and [WithKeyRateLimit] apply to each key.
+//
+// The key is 1 to 256 bytes, and is compared exactly. The run's children and compensations inherit it.
 func WithKey(key string) StartOption { return func(c *startConfig) { c.order.key = &key } }
 
 // WithSchedulePriority gives a schedule's runs a priority, as [WithPriority] does. A leader of the

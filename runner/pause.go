@@ -11,12 +11,13 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// PauseJob stops all nodes from claiming the job's runs until [Runner.ResumeJob], also across
-// restarts. The note says why, for people. Attempts that have begun go on, and starts and ticks are
-// still stored. No node need have the job yet.
+// PauseJob stops all nodes from executing the job's runs until [Runner.ResumeJob], also across
+// restarts. The note tells people why. Attempts that have begun go on, and new runs are still stored.
+// A job can be paused before any node has defined it.
 //
-// It takes a second, after which every node knows. Nodes of the first release do not obey a pause. If
-// one of them has the job, the pause is stored all the same, and the error names that node.
+// The call takes a second, after which every node obeys. Nodes of the first release do not know
+// pauses. If such a node has the job, PauseJob stores the pause and returns an error that names the
+// node.
 func (r *Runner) PauseJob(ctx context.Context, job, note string) error {
 	if err := r.pauseJob(ctx, job, note); err != nil {
 		return fmt.Errorf("pause job %.140q: %w", job, err)

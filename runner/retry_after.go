@@ -7,9 +7,10 @@ import (
 	"github.com/tenure/tenure/runner/internal/failure"
 )
 
-// RetryAfter marks an error of a job or a step whose next try is to come after d, whatever the delays
-// of its [RetryPolicy], as when a provider answers "429, come back in d". It spends an attempt like
-// any other error, and does not make a [Permanent] one retryable. It returns nil for nil.
+// RetryAfter wraps the error of a job or a step so that the next try comes after d, in place of the
+// delay of its [RetryPolicy]. Use it when a provider answers "429, come back in d". The error spends
+// an attempt like any other, and a [Permanent] one stays permanent. If err is nil, RetryAfter returns
+// nil.
 func RetryAfter(err error, d time.Duration) error {
 	if err == nil {
 		return nil
@@ -17,8 +18,9 @@ func RetryAfter(err error, d time.Duration) error {
 	return delayedError{err, failure.NewDelay(d, false)}
 }
 
-// Snooze returns an error with which a job or a step is tried again after d, and spends no attempt.
-// Only [WithRunTimeout] bounds how often. It may be wrapped, to keep a cause in the run's history.
+// Snooze returns an error that makes a job or a step try again after d, without spending an attempt.
+// Only [WithRunTimeout] limits how long a run can go on snoozing. Wrap the error to keep a cause in
+// the run's history.
 func Snooze(d time.Duration) error {
 	return delayedError{fmt.Errorf("snoozed for %v", max(d, 0)), failure.NewDelay(d, true)}
 }

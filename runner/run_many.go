@@ -61,20 +61,26 @@ func (r *Runner) Backlogs(ctx context.Context) ([]Backlog, error) {
 	return backlogs, nil
 }
 
-// CancelMany is [Runner.Cancel] for the unfinished runs that the filter selects. It returns how many
-// it cancelled or asked to stop, also with an error, after which it is safe to call again.
+// CancelMany cancels every unfinished run that the filter selects, as [Runner.Cancel] does, and
+// returns how many. After an error the count is of those done so far, and it is safe to call again.
 //
-// It works in batches, from the oldest run to the last that existed at the call. A filter that is
-// empty, or has a Limit or a Cursor, is [ErrInvalid].
+// It works in batches, oldest run first, and leaves out runs that are started after the call began. It
+// returns [ErrInvalid] for a filter that is empty, or has a Limit or a Cursor.
 func (r *Runner) CancelMany(ctx context.Context, filter RunFilter, _ ...CancelOption) (int, error) {
 	return r.changeMany(ctx, "cancel", filter, r.env.Runs.CancelMany)
 }
 
-// RetryMany is [Runner.Retry] for the failed and cancelled runs that the filter selects, and
-// otherwise like [Runner.CancelMany]. It leaves out the runs for which Retry would return
-// [ErrInvalid] or [ErrOverlap].
-func (r *Runner) RetryMany(ctx context.Context, filter RunFilter, _ ...RetryOption) (int, error) {
-	return r.changeMany(ctx, "retry", filter, r.env.Runs.RetryMany)
+// RetryMany retries every failed or cancelled run that the filter selects, and returns how many. It
+// leaves out the runs for which [Runner.Retry] would return [ErrInvalid] or [ErrOverlap]. In all else
+// it is like [Runner.CancelMany].
+func (r *Runner) RetryMany(ctx context.Context, filter RunFilter, opts ...RetryOption) (int, error) {
+	step, err := firstStep(opts)
+	if err != nil {
+		return 0, fmt.Errorf("retry runs: %w", err)
+	}
+	return r.changeMany(ctx, "retry", filter, func(ctx context.Context, listing store.Listing, q store.RunQuery) (int, error) {
+		return r.env.Runs.RetryMany(ctx, listing, q, step)
+	})
 }
 
 func (r *Runner) changeMany(ctx context.Context, verb string, filter RunFilter, change func(context.Context, store.Listing, store.RunQuery) (int, error)) (changed int, _ error) {

@@ -88,7 +88,7 @@ func OnAnyNode() ScheduleOption { return func(c *scheduleConfig) { c.spec.AnyNod
 // Schedule declares that the job runs with in at every tick of a [cron] expression. The runs execute
 // on the leader, and stop when its term does.
 //
-// The expression "@manual" has no ticks, and leaves it to [Runner.Trigger] and [Runner.AddTick].
+// The expression "@manual" has no ticks. Such a schedule runs only on [Runner.Trigger].
 //
 // A declared schedule is part of the program: the leader's are the ones that fire. One that the
 // leader lacks lies dormant and keeps its history, and followers that have it warn. Its place in

@@ -26,7 +26,8 @@ func (r *Runner) Pause(ctx context.Context, name, note string) error {
 	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.Pause(ctx, name, failure.Clip(note, failure.MaxMessage)) })
 }
 
-// PauseFor is [Runner.Pause] for a time, by the database's clock. The schedule then resumes by itself.
+// PauseFor pauses a schedule as [Runner.Pause] does, and lets it resume by itself after d, by the
+// database's clock.
 func (r *Runner) PauseFor(ctx context.Context, name, note string, d time.Duration) error {
 	return r.editSchedule(ctx, "pause", name, func() error { return r.schedules.PauseFor(ctx, name, failure.Clip(note, failure.MaxMessage), d) })
 }
@@ -36,28 +37,30 @@ func (r *Runner) Resume(ctx context.Context, name string) error {
 	return r.editSchedule(ctx, "resume", name, func() error { return r.schedules.Resume(ctx, name) })
 }
 
+// A TriggerOption is reserved for [Runner.Trigger] and [Runner.Backfill].
+type TriggerOption func(*triggerConfig)
+
+type triggerConfig struct {
+	key  string
+	tick *time.Time
+}
+
+// QueueTick is for package runneropt.
+func (c *triggerConfig) QueueTick(key string, tick time.Time) { c.key, c.tick = key, &tick }
+
 // Trigger starts a run of a schedule now, even if it is paused, and returns the run's id. It returns
 // [ErrOverlap] while another run is unfinished, unless the schedule allows overlap.
-func (r *Runner) Trigger(ctx context.Context, name string, _ ...TriggerOption) (string, error) {
+func (r *Runner) Trigger(ctx context.Context, name string, opts ...TriggerOption) (string, error) {
+	var c triggerConfig
+	if apply(&c, opts); c.tick != nil {
+		return "", r.editSchedule(ctx, "add a tick to", name, func() error { return r.schedules.AddTick(ctx, name, c.key, *c.tick) })
+	}
 	var id string
 	err := r.editSchedule(ctx, "trigger", name, func() (err error) {
 		id, err = r.schedules.Trigger(ctx, name, traceOf(ctx))
 		return err
 	})
 	return id, err
-}
-
-// AddTick gives a schedule a tick that its expression does not have, such as one for each run of
-// another job. The tick waits its turn whatever the overlap policy, as a backfilled one does, and is
-// passed over while the schedule is paused. A repeat with the same key and time adds nothing, as far
-// as the retention remembers. The run's tick is within the same second as the given one.
-func (r *Runner) AddTick(ctx context.Context, name, key string, tick time.Time, _ ...TriggerOption) error {
-	return r.editSchedule(ctx, "add a tick to", name, func() error {
-		if err := checkTime("tick", tick); err != nil {
-			return err
-		}
-		return r.schedules.AddTick(ctx, name, key, tick)
-	})
 }
 
 // Backfill runs the past ticks of a schedule from one time through another, even if it is paused,

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tenure/tenure/internal/mongotest"
+	"github.com/tenure/tenure/internal/runneropt"
 	"github.com/tenure/tenure/runner"
 )
 
@@ -20,7 +21,7 @@ func TestAnAddedTickRunsOnceForEachKey(t *testing.T) {
 	tick := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 	add := func(keys ...string) runner.ScheduleInfo {
 		for _, key := range keys {
-			check(t, n.AddTick(ctx, "s", key, tick))
+			check(t, errorOf(n.Trigger(ctx, "s", runneropt.QueueTick[runner.TriggerOption](key, tick))))
 		}
 		return must(n.DescribeSchedule(ctx, "s"))(t)
 	}
@@ -84,6 +85,6 @@ func TestAScheduleHasTheOldestFormatThatReadsIt(t *testing.T) {
 	check(t, n.Pause(ctx, "s", ""))
 	want("a pause", 1)
 	check(t, n.Resume(ctx, "s"))
-	check(t, n.AddTick(ctx, "s", "key", time.Now()))
+	check(t, errorOf(n.Trigger(ctx, "s", runneropt.QueueTick[runner.TriggerOption]("key", time.Now()))))
 	want("an added tick", 2)
 }

@@ -58,12 +58,16 @@ func assign[T any](into *T) func(T, error) error {
 	}
 }
 
-// Select is a step that waits for the first of its cases, and returns that one's name: the signal's,
-// the child's, the update's or the timer's. Later attempts get the same answer. If several are ready,
-// the one that arrived first wins, however late the run resumes. The others are untouched, so their
-// signals and requests can be taken later. Until one is ready it parks the run, as [Sleep] does.
+// Select is a step that waits for the first of its cases, and returns the name of that case's signal,
+// child, update or timer. Later attempts get the same answer. It parks the run while it waits, as
+// [Sleep] does.
 //
-// A Select without cases, or with two of one name, fails the run with [CodeInvalid].
+// If several cases are ready, the one that became ready first wins, however late the run resumes. The
+// others are untouched, so their signals and updates can be taken later. A Select without cases, or
+// with two of the same name, fails the run with [CodeInvalid].
+//
+// Like every wait, it returns early if ctx ends, and then does so in every later attempt too. A
+// deadline of ctx counts from when the run first reached the Select, and wakes the parked run.
 func Select(ctx context.Context, name string, cases ...Case) (string, error) {
 	c, err := choose(ctx, name, cases)
 	if err != nil {

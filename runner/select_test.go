@@ -148,13 +148,13 @@ func TestAStepTimesOutForEachTry(t *testing.T) {
 	run := begin(t, task(k.node, "job", func(ctx context.Context) error {
 		return do(ctx, "hang", func(ctx context.Context) error {
 			at, _ := runner.Current(ctx)
-			tries.add(fmt.Sprint(at.Step, at.StepAttempt))
+			tries.add(fmt.Sprint(at.StepAttempt))
 			<-ctx.Done()
 			return ctx.Err()
 		}, runner.WithStepTimeout(time.Millisecond), runner.WithStepRetry(quick(3)))
 	}))
 	mentions(t, failsWith(t, run, runner.CodeTimeout), "timed out after 1ms")
-	equal(t, "tries", words(&tries), "hang1 hang2 hang3")
+	equal(t, "tries", words(&tries), "1 2 3")
 }
 
 func TestTheLoggerIsQuietOnReplay(t *testing.T) {
@@ -206,25 +206,5 @@ func TestOneChildIsCancelledAndADetachedOneOutlivesItsParent(t *testing.T) {
 		succeeds(t, run)
 		k.Advance(2 * time.Hour)
 		equal(t, "after the retry", states(), "cancelled succeeded succeeded")
-	})
-}
-
-func TestRetryFromAnEarlierStep(t *testing.T) {
-	onKits(t, func(t *testing.T, k kitNode) {
-		var executed list[string]
-		k.FailStep("d", runner.Permanent(errors.New("broken")))
-		run := begins(k.node, "job", func(ctx context.Context) (_ none, err error) {
-			for _, name := range []string{"a", "b", "c", "d"} {
-				if err = do(ctx, name, noting(&executed, name)); err != nil {
-					break
-				}
-			}
-			return none{}, err
-		})
-		_ = failsWith(t, run, runner.CodeError)
-		mentions(t, k.r.Retry(t.Context(), "job", runner.FromStep("z")), `no step "z"`)
-		check(t, k.r.Retry(t.Context(), "job", runner.FromStep("b")))
-		succeeds(t, run)
-		equal(t, "executed", words(&executed), "a b c b c d")
 	})
 }

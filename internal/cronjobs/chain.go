@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/internal/runneropt"
 	"github.com/tenure/tenure/runner"
 )
 
@@ -41,7 +42,7 @@ func addTick(ctx context.Context, r *runner.Runner, follower string, at runner.A
 	}
 	for pauses := 0; ; pauses++ {
 		try, cancel := context.WithTimeout(ctx, timeout)
-		err := r.AddTick(try, follower, at.RunID, at.Tick)
+		_, err := r.Trigger(try, follower, runneropt.QueueTick[runner.TriggerOption](at.RunID, at.Tick))
 		cancel()
 		if !driver.Transient(err) || !driver.Sleep(ctx, driver.Backoff(pauses, time.Second)) {
 			return err

@@ -20,6 +20,7 @@ import (
 	"github.com/tenure/tenure/internal/child"
 	"github.com/tenure/tenure/internal/crontab"
 	"github.com/tenure/tenure/internal/output"
+	"github.com/tenure/tenure/internal/runneropt"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
 )
@@ -132,7 +133,7 @@ func (x *Executor) RunnerOptions() []runner.Option {
 		runner.WithStopTimeout(x.KillAfter + unkillable + lastWrite),
 		// As in cron, one entry never waits for another.
 		runner.WithConcurrency(10_000),
-		runner.WithNodeLabels(x.Labels),
+		runneropt.NodeLabels[runner.Option](x.Labels),
 	}
 }
 
@@ -168,7 +169,7 @@ func (x *Executor) declare(r *runner.Runner, j Job, followers []string) (err err
 		_, err = runner.Define(r, j.Name, func(ctx context.Context, input json.RawMessage) (struct{}, error) {
 			at, _ := runner.Current(ctx)
 			return struct{}{}, do(withInput(ctx, input), at)
-		}, append(opts, runner.WithVersion(j.version()))...)
+		}, append(opts, runneropt.Version[runner.JobOption](j.version()))...)
 	}
 	switch {
 	case all:
@@ -195,7 +196,7 @@ func jobOptions(o crontab.Options) []runner.JobOption {
 		runner.WithAttemptTimeout(o.Timeout),
 	}
 	if o.Outage == crontab.OutageFinish {
-		opts = append(opts, runner.OutlastLease())
+		opts = append(opts, runneropt.OutlastLease[runner.JobOption]())
 	}
 	return opts
 }

@@ -29,10 +29,10 @@ func (r *Runs) CancelMany(ctx context.Context, listing store.Listing, q store.Ru
 	})
 }
 
-// RetryMany retries those of the query's runs that can be, and returns how many.
-func (r *Runs) RetryMany(ctx context.Context, listing store.Listing, q store.RunQuery) (int, error) {
+// RetryMany is RetryFrom for those of the query's runs that can be retried, and returns how many.
+func (r *Runs) RetryMany(ctx context.Context, listing store.Listing, q store.RunQuery, step string) (int, error) {
 	return r.changeMany(ctx, listing, q, []string{store.Failed, store.Cancelled}, func(ctx context.Context, run *store.Run) (verdict, error) {
-		done, err := r.Reopen(ctx, run, run.ParentRetries)
+		done, err := r.reopen(ctx, run, run.ParentRetries, step)
 		if errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrOverlap) {
 			return leftAlone, nil
 		}

@@ -5,6 +5,7 @@ package setup
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -33,6 +34,9 @@ type Config struct {
 	// Backend, if not nil, is called in place of opening the database.
 	Backend func(env *attempt.Env, catalog func() *node.Catalog) Backend
 }
+
+// SetNodeLabels is for package runneropt.
+func (c *Config) SetNodeLabels(labels map[string]string) { c.NodeLabels = maps.Clone(labels) }
 
 // Around is called in place of next, for a job or a step with the name.
 type Around = func(ctx context.Context, name string, next func(context.Context) error) error
