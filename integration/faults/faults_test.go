@@ -3,82 +3,115 @@
 package faults
 
 import (
+	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tenure/tenure/internal/mongod"
+)
+
+// A target is what a fault harms. Of the faults that strike together, only those of clients share theirs.
+type target int
+
+const (
+	aClient target = iota
+	theServers
+	theChunks
+	theRelease // that a client runs
 )
 
 // A fault is one way to harm a round.
 type fault struct {
 	id, title string
+	target    target
 	// strike returns the time from which recovery counts, and how to end the fault.
 	// Work must resume while the fault lasts, unless strike has ended it already.
-	strike func(r *round) (from time.Time, heal func())
+	strike func(s strike) (from time.Time, heal func())
+}
+
+// A strike is one occurrence of a fault. Several may run at once.
+type strike struct {
+	fault
+	*round
+	random *rand.Rand // its own
+	slot   int        // of its victim among the round's clients
+}
+
+func (s strike) victim() *process { return s.clients[s.slot] }
+
+func commonFaults() []fault {
+	return []fault{
+		{"kill-client", "SIGKILL of a client", aClient, killClient},
+		{"freeze-client", "SIGSTOP of a client", aClient, freezeClient},
+		{"drop", "a client's traffic dropped", aClient, dropTraffic},
+		{"delay", "a client's traffic delayed", aClient, delayTraffic},
+		{"lose-reply", "replies lost after their writes", aClient, loseReplies},
+		{"clock", "a client's wall clock jumps", aClient, jumpClock},
+		{"overload", "an overloaded server", theServers, overload},
+		{"shed-load", "a server that refuses commands", theServers, shedLoad},
+	}
+}
+
+func replicaSetFaults() []fault {
+	return []fault{
+		{"step-down", "step-down of the primary", theServers, func(s strike) (time.Time, func()) { return s.set.stepDown(), func() {} }},
+		{"kill-primary", "SIGKILL of the primary", theServers, func(s strike) (time.Time, func()) { return s.killServer(s.set.primary()) }},
+		{"freeze-primary", "SIGSTOP of the primary", theServers, func(s strike) (time.Time, func()) { return s.freezeServer(s.set.primary()) }},
+		{"partition", "primary cut off, with a rollback", theServers, func(s strike) (time.Time, func()) { return s.set.cutOffPrimary() }},
+		{"lose-majority", "loss of the majority", theServers, func(s strike) (time.Time, func()) { return s.pause(s.set.peers(s.set.primary())...) }},
+		{"restart-set", "SIGKILL and restart of the whole set", theServers, func(s strike) (time.Time, func()) { return s.crash(s.set.members...) }},
+	}
 }
 
 func allFaults() []fault {
-	return []fault{
-		{"kill-client", "SIGKILL of a client", killClient},
-		{"freeze-client", "SIGSTOP of a client", freezeClient},
-		{"drop", "a client's traffic dropped", dropTraffic},
-		{"delay", "a client's traffic delayed", delayTraffic},
-		{"lose-reply", "replies lost after their writes", loseReplies},
-		{"clock", "a client's wall clock jumps", jumpClock},
-		{"step-down", "step-down of the primary", func(r *round) (time.Time, func()) { return r.set.stepDown(), func() {} }},
-		{"kill-primary", "SIGKILL of the primary", killPrimary},
-		{"freeze-primary", "SIGSTOP of the primary", freezePrimary},
-		{"partition", "primary cut off, with a rollback", partition},
-		{"lose-majority", "loss of the majority", loseMajority},
-		{"restart-set", "SIGKILL and restart of the whole set", restartSet},
-	}
+	return slices.Concat(commonFaults(), replicaSetFaults(), clusterFaults(), rollingFaults())
 }
 
 // outlastLeases keeps a fault up until the leases from before it have lapsed.
 func outlastLeases(from time.Time) { time.Sleep(time.Until(from.Add(roundTTL * 5 / 4))) }
 
-func killClient(r *round) (time.Time, func()) {
-	i := r.random.IntN(len(r.clients))
-	r.clients[i].kill()
-	return time.Now(), func() { r.clients[i] = r.startClient(r.clients[i].skew, r.clients[i].released) }
+func killClient(s strike) (time.Time, func()) {
+	s.victim().kill()
+	return time.Now(), func() { s.startSuccessor(s.victim().released) }
 }
 
-func freezeClient(r *round) (time.Time, func()) {
-	victim := r.anyClient()
-	victim.signal(syscall.SIGSTOP)
+func (s strike) startSuccessor(released bool) {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	s.clients[s.slot] = s.startClient(s.victim().skew, released)
+}
+
+func freezeClient(s strike) (time.Time, func()) {
+	s.victim().signal(syscall.SIGSTOP)
 	from := time.Now()
 	return from, func() {
 		outlastLeases(from)
-		victim.signal(syscall.SIGCONT)
+		s.victim().signal(syscall.SIGCONT)
 	}
 }
 
-func dropTraffic(r *round) (time.Time, func()) {
-	victim := r.anyClient()
-	victim.tell("drop")
+func dropTraffic(s strike) (time.Time, func()) {
+	s.victim().tell("drop")
 	from := time.Now()
 	return from, func() {
 		outlastLeases(from)
-		victim.tell("heal")
+		s.victim().tell("heal")
 	}
 }
 
 // delayTraffic has requests and replies arrive late, the last of them after their leases.
-func delayTraffic(r *round) (time.Time, func()) {
-	victim := r.anyClient()
-	victim.tell("delay " + (time.Duration(1+r.random.IntN(12)) * roundTTL / 10).String())
+func delayTraffic(s strike) (time.Time, func()) {
+	s.victim().tell("delay " + (time.Duration(1+s.random.IntN(12)) * roundTTL / 10).String())
 	outlastLeases(time.Now())
-	victim.tell("heal")
+	s.victim().tell("heal")
 	return time.Now(), func() {}
 }
 
-func loseReplies(r *round) (time.Time, func()) {
-	victim := r.anyClient()
+func loseReplies(s strike) (time.Time, func()) {
 	// Most updates are releases, so one is aimed at the runner's.
 	for _, command := range []string{"findAndModify", "update", "insert", "commitTransaction", "update tenure_default_runs"} {
-		victim.tell("lose " + command)
+		s.victim().tell("lose " + command)
 	}
 	return time.Now(), func() {}
 }
@@ -86,52 +119,44 @@ func loseReplies(r *round) (time.Time, func()) {
 // clockStep is longer than any recovery may take, so nothing may be delayed by it.
 const clockStep = 3 * time.Minute
 
-func jumpClock(r *round) (time.Time, func()) {
-	victim := r.anyClient()
-	usual := victim.skew
-	victim.setSkew(usual + clockStep*time.Duration(1-2*r.random.IntN(2)))
-	return time.Now(), func() { victim.setSkew(usual) }
+func jumpClock(s strike) (time.Time, func()) {
+	usual := s.victim().skew
+	s.victim().setSkew(usual + clockStep*time.Duration(1-2*s.random.IntN(2)))
+	return time.Now(), func() { s.victim().setSkew(usual) }
 }
 
-func killPrimary(r *round) (time.Time, func()) {
-	primary := r.set.primary()
-	must(r.t, primary.Kill())
-	return time.Now(), func() { r.restart(primary) }
+// killServer leaves a server dead until work has resumed.
+func (s strike) killServer(m *mongod.Member) (time.Time, func()) {
+	must(s.t, m.Kill())
+	return time.Now(), func() { s.set.restart(m) }
 }
 
-func freezePrimary(r *round) (time.Time, func()) {
-	primary := r.set.primary()
-	must(r.t, primary.Freeze())
-	return time.Now(), func() { must(r.t, primary.Thaw()) }
+// freezeServer leaves a server frozen until work has resumed.
+func (s strike) freezeServer(m *mongod.Member) (time.Time, func()) {
+	must(s.t, m.Freeze())
+	return time.Now(), func() { must(s.t, m.Thaw()) }
 }
 
-func partition(r *round) (time.Time, func()) { return r.set.cutOffPrimary() }
-
-func loseMajority(r *round) (time.Time, func()) {
-	peers := r.set.peers(r.set.primary())
-	for _, m := range peers {
-		must(r.t, m.Freeze())
+// pause freezes servers without which no work is possible, for longer than the TTL.
+func (s strike) pause(members ...*mongod.Member) (time.Time, func()) {
+	for _, m := range members {
+		must(s.t, m.Freeze())
 	}
 	outlastLeases(time.Now())
-	for _, m := range peers {
-		must(r.t, m.Thaw())
+	for _, m := range members {
+		must(s.t, m.Thaw())
 	}
 	return time.Now(), func() {}
 }
 
-func restartSet(r *round) (time.Time, func()) {
-	for _, m := range r.set.members {
-		must(r.t, m.Kill())
+// crash kills servers without which no work is possible, and restarts them at once.
+func (s strike) crash(members ...*mongod.Member) (time.Time, func()) {
+	for _, m := range members {
+		must(s.t, m.Kill())
 	}
 	from := time.Now()
-	r.restart(r.set.members...)
+	s.set.restart(members...)
 	return from, func() {}
 }
 
-func (r *round) restart(members ...*mongod.Member) {
-	var group errgroup.Group
-	for _, m := range members {
-		group.Go(func() error { return m.Restart(r.t.Context()) })
-	}
-	must(r.t, group.Wait())
-}
+func oneOf[T any](random *rand.Rand, all []T) T { return all[random.IntN(len(all))] }

@@ -50,6 +50,8 @@ func (r *record) start(name string, s spec) *process {
 	build := clientProgram
 	if s.released {
 		build = releasedProgram
+		s.uri += "&appName=" + releasedApp
+		r.releasedClients.Store(name, true)
 	}
 	program, err := build()
 	must(t, err)
@@ -134,8 +136,10 @@ func (p *process) release() history.Event { return p.await(p.tell("release"), hi
 
 func (p *process) signal(s syscall.Signal) { must(p.record.t, p.cmd.Process.Signal(s)) }
 
-func (p *process) kill() {
+func (p *process) kill() { p.end(syscall.SIGKILL) }
+
+func (p *process) end(s syscall.Signal) {
 	p.killed.Store(true)
-	_ = p.cmd.Process.Kill() // It fails only if the process is gone already.
+	_ = p.cmd.Process.Signal(s) // It fails only if the process is gone already.
 	<-p.done
 }

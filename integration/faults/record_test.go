@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bufio"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -23,8 +24,10 @@ type record struct {
 	t   *testing.T
 	dir string
 
+	releasedClients sync.Map // by name
+
 	mu     sync.Mutex
-	file   *os.File
+	file   *bufio.Writer
 	events []history.Event
 }
 
@@ -34,7 +37,9 @@ func newRecord(t *testing.T) *record {
 	must(t, err)
 	file, err := os.Create(filepath.Join(dir, "history.jsonl"))
 	must(t, err)
+	buffered := bufio.NewWriter(file)
 	t.Cleanup(func() {
+		_ = buffered.Flush()
 		_ = file.Close()
 		if t.Failed() || *keep {
 			t.Logf("the seed was %d; the history and the logs are in %s", *seed, dir)
@@ -42,7 +47,7 @@ func newRecord(t *testing.T) *record {
 			_ = os.RemoveAll(dir)
 		}
 	})
-	return &record{t: t, dir: dir, file: file}
+	return &record{t: t, dir: dir, file: buffered}
 }
 
 func must(t *testing.T, err error) {

@@ -4,11 +4,12 @@ package faults
 
 import (
 	"flag"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,7 +24,10 @@ var (
 	duration = flag.Duration("duration", 20*time.Second, "how long TestRound goes on striking")
 	atLeast  = flag.Int("faults", 3, "how many faults TestRound strikes at least, however long that takes")
 	only     = flag.String("only", "", "the faults that TestRound chooses from, with commas between; by default all")
+	atOnce   = flag.Int("at-once", 1, "how many faults strike together")
+	sharded  = flag.Bool("sharded", false, "use a cluster of two shards in place of the replica set")
 	released = flag.Bool("released", false, "have one of the clients be the first release's, from the git history")
+	rolling  = flag.Bool("rolling", false, "begin with clients of the first release, and replace them one by one")
 	keep     = flag.Bool("keep", false, "keep the history and the logs of tests that pass too")
 )
 
@@ -33,46 +37,48 @@ const (
 	roundElectionTimeout = 2 * time.Second
 )
 
-// A round runs every workload on three clients, and strikes one fault after another.
+// longestStall is less than the 60 s for which the server keeps an abandoned transaction.
+const longestStall = 55 * time.Second
+
+// A round runs every workload on its clients, and strikes them and the servers again and again.
 type round struct {
 	*record
 	set     *set
 	db      *mongo.Database
-	random  *rand.Rand
 	clients []*process
-	lives   int
+
+	starting sync.Mutex // guards what startClient uses
+	random   *rand.Rand
+	lives    int
 }
 
 func TestRound(t *testing.T) {
 	t.Parallel()
-	faults := chosenFaults(t)
+	plan := newPlanner(*seed, chosenFaults(t), *atOnce)
 	r := newRound(t)
-	recoveries, began := map[string][]time.Duration{}, time.Now()
-	var deck []fault
-	for n := 0; n < *atLeast || time.Since(began) < *duration; n++ {
-		if len(deck) == 0 {
-			deck = slices.Clone(faults)
-			r.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		}
-		f := deck[0]
-		deck = deck[1:]
-		recovery, last := r.suffer(f)
-		recoveries[f.id] = append(recoveries[f.id], recovery)
-		t.Logf("%4.0f s: %s: work resumed after %.1f s, last with %q", time.Since(began).Seconds(), f.id, recovery.Seconds(), last)
+	figures, began := newFigures(), time.Now()
+	defer func() { r.report(figures) }()
+	for figures.faults() < *atLeast || time.Since(began) < *duration {
+		strikes := plan.next(r.clients)
+		recovery, last := r.suffer(strikes)
+		figures.add(strikes, recovery, time.Since(began))
+		t.Logf("%4.0f s: %s: work resumed after %.1f s, last with %q", time.Since(began).Seconds(), names(strikes), recovery.Seconds(), last)
 	}
-	elapsed := time.Since(began)
 	r.finish()
 	checking := time.Now()
 	r.verify()
 	t.Logf("checked %d events in %.1f s", r.mark(), time.Since(checking).Seconds())
-	if testing.Verbose() {
-		fmt.Print(report(r.all(), recoveries, elapsed, t.Failed()))
-	}
 }
 
 func chosenFaults(t *testing.T) []fault {
 	t.Helper()
-	all := allFaults()
+	all := slices.Concat(commonFaults(), replicaSetFaults())
+	if *sharded {
+		all = slices.Concat(commonFaults(), clusterFaults())
+	}
+	if *rolling {
+		all = append(all, rollingFaults()...)
+	}
 	if *only == "" {
 		return all
 	}
@@ -80,49 +86,104 @@ func chosenFaults(t *testing.T) []fault {
 	for id := range strings.SplitSeq(*only, ",") {
 		i := slices.IndexFunc(all, func(f fault) bool { return f.id == id })
 		if i < 0 {
-			t.Fatalf("there is no fault %q; docs/faults.md lists them", id)
+			t.Fatalf("this round has no fault %q; docs/faults.md lists them", id)
 		}
 		chosen = append(chosen, all[i])
 	}
 	return chosen
 }
 
+// clientsFor leaves one client unharmed if every fault strikes another.
+func clientsFor(atOnce int) int { return max(3, atOnce+1) }
+
 func newRound(t *testing.T) *round {
 	t.Helper()
+	if *atOnce < 1 {
+		t.Fatalf("-at-once is %d; give 1 or more", *atOnce)
+	}
+	if *sharded && *grouping {
+		t.Fatal("a sharded cluster has no group commit; leave out -sharded or -group-commit")
+	}
 	_, err := clientProgram()
-	if err == nil && *released {
+	if err == nil && (*released || *rolling) {
 		_, err = releasedProgram()
 	}
 	must(t, err)
-	r := &round{record: newRecord(t), set: newSet(t, roundElectionTimeout), random: rand.New(rand.NewPCG(*seed, 0))}
+	r := &round{record: newRecord(t), random: rand.New(rand.NewPCG(*seed, 0))}
+	if *sharded {
+		r.set = newCluster(t)
+	} else {
+		r.set = newSet(t, roundElectionTimeout)
+	}
 	t.Cleanup(r.keepServerLogs)
 	r.db = mongotest.Connect(t, r.set.uri("round")+"&w=majority&readConcernLevel=majority")
 	r.createCounters()
-	for _, d := range []time.Duration{-skew, 0, skew} {
-		r.clients = append(r.clients, r.startClient(d, *released && d == 0))
+	for i := range clientsFor(*atOnce) {
+		r.clients = append(r.clients, r.startClient(skew*time.Duration(i%3-1), *rolling || *released && i == 1))
+	}
+	if *released || *rolling {
+		r.abortUnkillable()
+	}
+	if *rolling {
+		r.beginUpgrade()
 	}
 	r.awaitWork("the start", 0, time.Now(), r.clients)
 	return r
 }
 
-func (r *round) anyClient() *process { return r.clients[r.random.IntN(len(r.clients))] }
+func names(strikes []strike) string {
+	var ids []string
+	for _, s := range strikes {
+		ids = append(ids, s.id)
+	}
+	return strings.Join(ids, " + ")
+}
 
-// suffer strikes and heals a fault, and returns how long work took to resume, and which came last.
-func (r *round) suffer(f fault) (time.Duration, string) {
+// suffer strikes faults within one second, heals them once work has resumed, and
+// returns how long that took from the last of them, and which work came last.
+func (r *round) suffer(strikes []strike) (time.Duration, string) {
 	r.noteSchedules()
-	time.Sleep(time.Duration(r.random.Int64N(int64(time.Second)))) // to strike at any point between two ticks
-	mark := r.mark()
-	r.add(history.Event{Kind: history.Fault, Name: f.id})
-	from, heal := f.strike(r)
-	recovery, last := r.awaitWork(f.id, mark, from, nil)
+	what, mark, began := names(strikes), r.mark(), time.Now()
+	froms, heals := make([]time.Time, len(strikes)), make([]func(), len(strikes))
+	r.together(len(strikes), func(i int) {
+		s := strikes[i]
+		s.round = r
+		time.Sleep(time.Duration(s.random.Int64N(int64(time.Second)))) // to strike at any point between two ticks
+		e := history.Event{Kind: history.Fault, Name: s.id}
+		if s.target == aClient || s.target == theRelease {
+			e.Value = s.victim().name
+		}
+		r.add(e)
+		froms[i], heals[i] = s.strike(s)
+	})
+	recovery, last := r.awaitWork(what, mark, slices.MaxFunc(froms, time.Time.Compare), nil)
+	r.limitStall(what, began, last)
 
-	mark = r.mark()
-	r.add(history.Event{Kind: history.Heal, Name: f.id})
-	heal()
+	mark, began = r.mark(), time.Now()
+	r.together(len(strikes), func(i int) {
+		r.add(history.Event{Kind: history.Heal, Name: strikes[i].id})
+		heals[i]()
+	})
 	healed := time.Now()
 	r.set.awaitWhole()
-	r.awaitWork("the end of "+f.id, mark, healed, r.clients)
+	_, lastOfAll := r.awaitWork("the end of "+what, mark, healed, r.clients)
+	r.limitStall("the end of "+what, began, lastOfAll)
 	return recovery, last
+}
+
+// together calls f for each index at once, and ends the test if one of the calls has tried to.
+func (r *round) together(n int, f func(i int)) {
+	var calls sync.WaitGroup
+	var returned atomic.Int64
+	for i := range n {
+		calls.Go(func() {
+			f(i)
+			returned.Add(1)
+		})
+	}
+	if calls.Wait(); returned.Load() < int64(n) {
+		r.t.FailNow()
+	}
 }
 
 // awaitWork waits for the work that is due after from, and returns how long that took and what came last.
@@ -135,37 +196,9 @@ func (r *round) awaitWork(after string, mark int, from time.Time, clients []*pro
 	return last.At.Sub(due.since), string(last.Kind) + " " + last.Name
 }
 
-// report makes the tables of docs/faults.md.
-func report(events []history.Event, recoveries map[string][]time.Duration, elapsed time.Duration, failed bool) string {
-	var b strings.Builder
-	faults, total := 0, 0
-	b.WriteString("\n| fault | count | median recovery | worst |\n| --- | ---: | ---: | ---: |\n")
-	for _, f := range allFaults() {
-		if times := slices.Sorted(slices.Values(recoveries[f.id])); len(times) > 0 {
-			n := len(times)
-			faults += n
-			fmt.Fprintf(&b, "| %s | %d | %.1f s | %.1f s |\n", f.title, n, (times[(n-1)/2]+times[n/2]).Seconds()/2, times[n-1].Seconds())
-		}
+// limitStall lets the round go on, since the rest of its history is still worth checking.
+func (r *round) limitStall(after string, began time.Time, last string) {
+	if stall := time.Since(began); stall > longestStall {
+		r.t.Errorf("work resumed only %v after %s, last with %q", stall.Round(time.Second), after, last)
 	}
-	b.WriteString("\n| workload | operations |\n| --- | ---: |\n")
-	operations := history.Operations(events)
-	for _, workload := range slices.Sorted(maps.Keys(operations)) {
-		total += operations[workload]
-		fmt.Fprintf(&b, "| %s | %d |\n", workload, operations[workload])
-	}
-	lost, fenced := 0, 0
-	for _, e := range events {
-		if e.Kind == history.Release && !e.Valid {
-			lost++
-		} else if e.Kind == history.Refused {
-			fenced++
-		}
-	}
-	verdict := "no violation"
-	if failed {
-		verdict = "FAILED"
-	}
-	fmt.Fprintf(&b, "\nSeed %d, %v, %d faults, %d operations, %d leases lost while held, %d writes fenced: %s.\n\n",
-		*seed, elapsed.Round(time.Second), faults, total, lost, fenced, verdict)
-	return b.String()
 }

@@ -13,31 +13,48 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/internal/mongod"
 	"github.com/tenure/tenure/internal/mongotest"
 )
 
-// A set is a replica set of three members that know each other by their relays.
+// A set is the servers of a test: a replica set of three members that know each
+// other by their relays, or a sharded cluster, which has routers and no relays.
 type set struct {
-	*relays
-	t      *testing.T
-	server *mongod.Server
-	probes map[*mongod.Member]*mongo.Collection // each on a direct connection, with w=1
+	t       *testing.T
+	server  *mongod.Server
+	members []*mongod.Member // every process
+	routers []*mongod.Member
+	relays  *relays
+	probes  map[*mongod.Member]*mongo.Collection // each on a direct connection, with w=1
+}
+
+func setOf(t *testing.T, server *mongod.Server) *set {
+	t.Helper()
+	s := &set{t: t, server: server, members: server.Processes(), routers: server.Routers(), probes: map[*mongod.Member]*mongo.Collection{}}
+	for _, m := range s.members {
+		s.probes[m] = mongotest.Connect(t, directURI(m, "probe")+"&w=1&retryWrites=false").Collection("probes")
+	}
+	return s
 }
 
 func newSet(t *testing.T, electionTimeout time.Duration) *set {
 	t.Helper()
-	settings := bson.D{{Key: "electionTimeoutMillis", Value: electionTimeout.Milliseconds()}, {Key: "heartbeatIntervalMillis", Value: 500}}
+	// The two timeouts that keep a secondary syncing from a frozen primary are in their default proportion to the election's.
+	settings := bson.D{
+		{Key: "electionTimeoutMillis", Value: electionTimeout.Milliseconds()},
+		{Key: "heartbeatTimeoutSecs", Value: int(electionTimeout.Seconds())},
+		{Key: "heartbeatIntervalMillis", Value: 500},
+	}
 	server := mongotest.Start(t, mongod.WithMembers(3), mongod.WithSettings(settings),
-		// An abandoned transaction blocks its documents for a minute by default.
-		mongod.WithArgs("--setParameter=transactionLifetimeLimitSeconds=4"))
-	s := &set{t: t, server: server, relays: newRelays(t, server.Members()), probes: map[*mongod.Member]*mongo.Collection{}}
+		mongod.WithArgs("--setParameter=oplogNetworkTimeoutBufferSeconds="+seconds(electionTimeout/2)))
+	s := setOf(t, server)
+	s.relays = newRelays(t, s.members)
 	t.Cleanup(func() { _ = server.Stop() }) // before the relays, which wait for its connections to end
 	var hosts bson.A
-	for i, m := range s.members {
-		hosts = append(hosts, bson.M{"_id": i, "host": s.addrs[i]})
-		s.probes[m] = mongotest.Connect(t, directURI(m, "probe")+"&w=1&retryWrites=false").Collection("probes")
+	for i, addr := range s.relays.addrs {
+		hosts = append(hosts, bson.M{"_id": i, "host": addr})
 	}
 	_, err := s.primary().Command(t.Context(), bson.D{
 		{Key: "replSetReconfig", Value: bson.M{"_id": "tenure", "version": 2, "members": hosts, "settings": settings}},
@@ -47,7 +64,7 @@ func newSet(t *testing.T, electionTimeout time.Duration) *set {
 	for i, m := range s.members {
 		s.until("the members to take up the relays", func(ctx context.Context) error {
 			hello, err := m.Command(ctx, bson.D{{Key: "hello", Value: 1}})
-			if me, _ := hello.Lookup("me").StringValueOK(); err == nil && me != s.addrs[i] {
+			if me, _ := hello.Lookup("me").StringValueOK(); err == nil && me != s.relays.addrs[i] {
 				return errors.New("one is still " + me)
 			}
 			return err
@@ -58,7 +75,10 @@ func newSet(t *testing.T, electionTimeout time.Duration) *set {
 }
 
 func (s *set) uri(database string) string {
-	return "mongodb://" + strings.Join(s.addrs, ",") + "/" + database + "?replicaSet=tenure"
+	if s.routers != nil {
+		return s.server.DatabaseURI(database) + "?directConnection=false"
+	}
+	return "mongodb://" + strings.Join(s.relays.addrs, ",") + "/" + database + "?replicaSet=tenure"
 }
 
 func directURI(m *mongod.Member, database string) string {
@@ -92,9 +112,13 @@ func (s *set) peers(m *mongod.Member) []*mongod.Member {
 	return slices.DeleteFunc(slices.Clone(s.members), func(other *mongod.Member) bool { return other == m })
 }
 
-// awaitWhole waits until all three members acknowledge a write.
+// awaitWhole waits until all three members acknowledge a write, or every router reaches every shard.
 func (s *set) awaitWhole() {
 	s.t.Helper()
+	if s.routers != nil {
+		s.awaitRouters()
+		return
+	}
 	s.until("all members to replicate", func(ctx context.Context) error {
 		return s.probes[s.primary()].Database().RunCommand(ctx, bson.D{
 			{Key: "insert", Value: "probes"},
@@ -112,16 +136,16 @@ func (s *set) cutOffPrimary() (at time.Time, rejoin func()) {
 	var doomed bson.M
 	s.until("the primary to take a write while it is cut off", func(ctx context.Context) error {
 		old, doomed = s.primary(), bson.M{"_id": rand.Text()}
-		s.isolate(old)
+		s.relays.isolate(old)
 		at = time.Now()
 		_, err := s.probes[old].InsertOne(ctx, doomed)
 		if err != nil {
-			s.isolate(nil)
+			s.relays.isolate(nil)
 		}
 		return err
 	})
 	return at, func() {
-		s.isolate(nil)
+		s.relays.isolate(nil)
 		s.until("the old primary to roll its write back", func(ctx context.Context) error {
 			n, err := s.probes[old].CountDocuments(ctx, doomed)
 			if err == nil && n > 0 {
@@ -141,4 +165,13 @@ func (s *set) stepDown() (at time.Time) {
 		return primary.StepDown(ctx)
 	})
 	return at
+}
+
+// restart starts members again, all at once.
+func (s *set) restart(members ...*mongod.Member) {
+	var group errgroup.Group
+	for _, m := range members {
+		group.Go(func() error { return m.Restart(s.t.Context()) })
+	}
+	must(s.t, group.Wait())
 }

@@ -25,6 +25,7 @@ type config struct {
 	stockStorage   bool
 	members        int
 	shards         int
+	routers        int
 	args           []string
 	settings       bson.D
 	startContainer func(context.Context, Container) error
@@ -56,6 +57,9 @@ func WithMembers(n int) Option { return func(c *config) { c.members = n } }
 // each a replica set of one member.
 func WithShards(n int) Option { return func(c *config) { c.shards = n } }
 
+// WithRouters sets how many mongos processes a sharded cluster has. The default is 1.
+func WithRouters(n int) Option { return func(c *config) { c.routers = n } }
+
 // WithArgs adds to the command line of every mongod.
 func WithArgs(args ...string) Option { return func(c *config) { c.args = append(c.args, args...) } }
 
@@ -79,7 +83,7 @@ func WithContainerStarter(start func(context.Context, Container) error) Option {
 var seriesPattern = regexp.MustCompile(`^\d+\.\d+$`)
 
 func newConfig(opts []Option) (*config, error) {
-	c := &config{members: 1, dir: os.TempDir(), startContainer: dockerRun}
+	c := &config{members: 1, routers: 1, dir: os.TempDir(), startContainer: dockerRun}
 	for _, opt := range opts {
 		opt(c)
 	}
@@ -95,6 +99,8 @@ func newConfig(opts []Option) (*config, error) {
 		return nil, fmt.Errorf("a replica set has 1 to 7 voting members, not %d", c.members)
 	case c.shards < 0:
 		return nil, fmt.Errorf("a cluster cannot have %d shards", c.shards)
+	case c.routers < 1 || c.routers > 1 && c.shards == 0:
+		return nil, fmt.Errorf("a server with %d shards cannot have %d routers", c.shards, c.routers)
 	case c.standalone && (c.members > 1 || c.shards > 0):
 		return nil, errors.New("a standalone server has neither members nor shards")
 	case c.shards > 0 && (c.members > 1 || c.auth):

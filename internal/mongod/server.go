@@ -44,7 +44,7 @@ type Server struct {
 	guard    *guard
 	all      []*Member
 	members  []*Member
-	router   *Member
+	routers  []*Member
 
 	stopped  atomic.Bool
 	stopOnce sync.Once
@@ -123,8 +123,8 @@ func (s *Server) URI() string { return s.DatabaseURI("") }
 
 // DatabaseURI returns a connection string that names database.
 func (s *Server) DatabaseURI(database string) string {
-	if s.router != nil {
-		return s.uri([]*Member{s.router}, database, url.Values{})
+	if s.routers != nil {
+		return s.uri(s.routers, database, url.Values{})
 	}
 	query := url.Values{}
 	if !s.config.standalone {
@@ -137,10 +137,16 @@ func (s *Server) DatabaseURI(database string) string {
 // standalone server's one process.
 func (s *Server) Members() []*Member { return slices.Clone(s.members) }
 
+// Routers returns the mongos processes of a cluster.
+func (s *Server) Routers() []*Member { return slices.Clone(s.routers) }
+
+// Processes returns the members, and a cluster's routers and config server too.
+func (s *Server) Processes() []*Member { return slices.Clone(s.all) }
+
 // Primary waits until a member takes writes, and returns it. Of two that both
 // believe they are primary, it returns the one elected later.
 func (s *Server) Primary(ctx context.Context) (*Member, error) {
-	if s.router != nil {
+	if s.routers != nil {
 		return nil, errors.New("a sharded cluster has no one primary: use Members")
 	}
 	var found *Member

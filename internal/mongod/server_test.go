@@ -207,6 +207,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"port 70000":      {mongod.WithPort(70000)},
 		"release series":  {mongod.WithVersion("../8.0")},
 		"members, not 0":  {mongod.WithMembers(0)},
+		"2 routers":       {mongod.WithRouters(2)},
 		"-1 shards":       {mongod.WithShards(-1)},
 		"standalone":      {mongod.Standalone(), mongod.WithMembers(3)},
 		"sharded cluster": {mongod.WithShards(2), mongod.WithAuth()},

@@ -61,8 +61,10 @@ func (s *Server) plan() error {
 			name := "shard" + strconv.Itoa(i)
 			s.members = append(s.members, mongod(name, name, "--shardsvr"))
 		}
-		s.router = &Member{server: s, name: "router", program: "mongos", args: quietArgs()}
-		s.all = append([]*Member{s.router, mongod(configSet, configSet, "--configsvr")}, s.members...)
+		for i := range c.routers {
+			s.routers = append(s.routers, &Member{server: s, name: "router" + strconv.Itoa(i), program: "mongos", args: quietArgs()})
+		}
+		s.all = slices.Concat(s.routers, []*Member{mongod(configSet, configSet, "--configsvr")}, s.members)
 	default:
 		for i := range c.members {
 			s.members = append(s.members, mongod("member"+strconv.Itoa(i), setName))
@@ -80,8 +82,8 @@ func (s *Server) plan() error {
 			m.args = append(m.args, "--setParameter=enableTestCommands=1")
 		}
 	}
-	if s.router != nil {
-		s.router.args = append(s.router.args, "--configdb="+configSet+"/"+s.all[1].Addr())
+	for _, router := range s.routers {
+		router.args = append(router.args, "--configdb="+configSet+"/"+s.all[len(s.routers)].Addr())
 	}
 	return nil
 }
@@ -131,19 +133,19 @@ func (s *Server) boot(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.router == nil {
+	if s.routers == nil {
 		return s.bootSet(ctx, s.members)
 	}
 
-	err := each(ctx, s.all[1:], func(ctx context.Context, m *Member) error { return s.bootSet(ctx, []*Member{m}) })
+	err := each(ctx, s.all[len(s.routers):], func(ctx context.Context, m *Member) error { return s.bootSet(ctx, []*Member{m}) })
 	if err != nil {
 		return err
 	}
-	if err := s.router.Restart(ctx); err != nil {
+	if err := each(ctx, s.routers, func(ctx context.Context, m *Member) error { return m.Restart(ctx) }); err != nil {
 		return err
 	}
 	for _, m := range s.members {
-		if _, err := s.router.Command(ctx, bson.D{{Key: "addShard", Value: m.set + "/" + m.Addr()}}); err != nil {
+		if _, err := s.routers[0].Command(ctx, bson.D{{Key: "addShard", Value: m.set + "/" + m.Addr()}}); err != nil {
 			return err
 		}
 	}
