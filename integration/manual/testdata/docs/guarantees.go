@@ -1,0 +1,5 @@
+package manual
+
+import "github.com/tenure/tenure/mongolock"
+
+var lease *mongolock.Lease
