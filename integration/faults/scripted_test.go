@@ -25,7 +25,7 @@ func (r *record) catches(rules ...history.Rule) {
 	violations := history.Check(r.all())
 	for _, rule := range rules {
 		if !slices.ContainsFunc(violations, func(v history.Violation) bool { return v.Rule == rule }) {
-			r.t.Errorf("the unsafe lock was not caught breaking %q; the violations are %v", rule, violations)
+			r.t.Errorf("the flaw was not caught breaking %q; the violations are %v", rule, violations)
 		}
 	}
 }

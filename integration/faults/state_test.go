@@ -6,8 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -19,6 +22,8 @@ import (
 
 // What a round reads from the database, to set against what its clients saw.
 
+const runsCollection = "tenure_default_runs"
+
 func (r *round) createCounters() {
 	for _, name := range []string{"update", "transaction"} {
 		r.set.until("a counter to be created", func(ctx context.Context) error {
@@ -28,9 +33,9 @@ func (r *round) createCounters() {
 	}
 }
 
-func findAll[T any](r *round, collection string) (docs []T) {
+func findAll[T any](r *round, collection string, opts ...options.Lister[options.FindOptions]) (docs []T) {
 	r.set.until("a read of "+collection, func(ctx context.Context) error {
-		cursor, err := r.db.Collection(collection).Find(ctx, bson.M{})
+		cursor, err := r.db.Collection(collection).Find(ctx, bson.M{}, opts...)
 		if err != nil {
 			return err
 		}
@@ -67,24 +72,16 @@ func (r *round) noteSchedules() {
 
 // finish stops the workloads, lets the runs end, and adds the final state to the history.
 func (r *round) finish() {
-	var jobs *runner.Runner
-	r.set.until("the schedules to pause", func(ctx context.Context) (err error) {
-		if jobs, err = runner.New(ctx, r.db); err != nil {
-			return err
-		}
+	r.awaitBursts()
+	jobs := r.openRunner()
+	r.set.until("the schedules to pause", func(ctx context.Context) error {
 		page, err := jobs.ListSchedules(ctx, runner.ScheduleFilter{})
 		for _, s := range page.Schedules {
 			err = errors.Join(err, jobs.Pause(ctx, s.Name, "the round is over"))
 		}
 		return err
 	})
-	for _, c := range r.clients {
-		c.tell("finish")
-	}
-	deadline := time.Now().Add(patience)
-	for !r.noteRuns(jobs, deadline) {
-		time.Sleep(200 * time.Millisecond)
-	}
+	r.drain(jobs)
 	r.noteSchedules()
 	type counter struct {
 		Name          string `bson:"_id"`
@@ -99,6 +96,79 @@ func (r *round) finish() {
 	}
 }
 
+func (r *round) openRunner() (jobs *runner.Runner) {
+	r.set.until("the runs to be opened", func(ctx context.Context) (err error) {
+		jobs, err = runner.New(ctx, r.db)
+		return err
+	})
+	return jobs
+}
+
+// newClient returns a client of this checkout, and starts one if all are released ones.
+func (r *round) newClient() *process {
+	i := slices.IndexFunc(r.clients, func(c *process) bool { return !c.released })
+	if i < 0 {
+		i, r.clients = len(r.clients), append(r.clients, r.startClient(0, false))
+	}
+	return r.clients[i]
+}
+
+// awaitBursts shows that the work which no recovery waits for goes on after the last fault.
+func (r *round) awaitBursts() {
+	var hello struct{ SetName string }
+	r.set.until("a greeting", func(ctx context.Context) error {
+		return r.db.RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello)
+	})
+	r.newClient()
+	mark, from := 0, time.Now()
+	for i, e := range slices.Backward(r.all()) {
+		if e.Kind == history.Heal || i == 0 {
+			mark, from = i, from.Add(e.At.Sub(history.Now()))
+			break
+		}
+	}
+	due := burstsDue(from, r.clients, hello.SetName != "")
+	if _, ok := r.scan(mark, due.doneWith); !ok {
+		r.t.Errorf("work has not resumed %v after the last fault; still missing: %q", patience, slices.Sorted(maps.Keys(due.missing)))
+	}
+	r.logBatches()
+}
+
+func (r *round) logBatches() {
+	transactions, updates := map[string]int{}, map[string]int64{}
+	for _, e := range r.all() {
+		if e.Kind == history.Batch {
+			transactions[e.Name]++
+			updates[e.Name] += e.Count
+		}
+	}
+	for _, collection := range slices.Sorted(maps.Keys(transactions)) {
+		r.t.Logf("%d transactions carried batches of %d updates in all to %s", transactions[collection], updates[collection], collection)
+	}
+}
+
+// drain has the clients begin nothing more, and adds the runs and the accounts to the history once all runs have ended.
+func (r *round) drain(jobs *runner.Runner) {
+	for _, c := range r.clients {
+		c.tell("finish")
+	}
+	r.newClient().tell("close")
+	deadline := time.Now().Add(patience)
+	for !r.noteRuns(jobs, deadline) {
+		time.Sleep(200 * time.Millisecond)
+	}
+	type entry struct {
+		Transfer, Account string
+		Amount            int64
+		Void              bool
+	}
+	for _, e := range findAll[entry](r, "ledger") {
+		if !e.Void {
+			r.add(history.Event{Kind: history.Entry, Workload: history.Sagas, ID: e.Transfer, Name: e.Account, Count: e.Amount})
+		}
+	}
+}
+
 // noteRuns adds every run to the history, if all have ended or the deadline has passed.
 func (r *round) noteRuns(jobs *runner.Runner, deadline time.Time) bool {
 	var open runner.RunPage
@@ -110,20 +180,26 @@ func (r *round) noteRuns(jobs *runner.Runner, deadline time.Time) bool {
 		return false
 	}
 	type run struct {
-		ID            string `bson:"_id"`
-		State, Output string
-		Origin        struct {
+		ID                 string `bson:"_id"`
+		Job, State, Output string
+		EndedAt            time.Time `bson:"endedAt"`
+		Failure            struct{ Code string }
+		Origin             struct {
 			Schedule string
 			Tick     time.Time
 		}
 	}
+	fields := bson.M{"job": 1, "state": 1, "output": 1, "endedAt": 1, "failure.code": 1, "origin": 1}
 	var events []history.Event
 	at := history.Now()
-	for _, doc := range findAll[run](r, "tenure_default_runs") {
-		e := history.Event{At: at, Kind: history.Stored, ID: doc.ID, State: doc.State, Name: doc.Origin.Schedule, Time: doc.Origin.Tick}
+	for _, doc := range findAll[run](r, runsCollection, options.Find().SetProjection(fields)) {
+		e := history.Event{At: at, Kind: history.Stored, ID: doc.ID, State: doc.State, Value: doc.Failure.Code, Name: doc.Origin.Schedule, Time: doc.Origin.Tick}
+		if strings.HasPrefix(doc.Job, history.Sagas) {
+			e.Workload = history.Sagas
+		}
 		if doc.State == string(runner.StateSucceeded) {
 			must(r.t, json.Unmarshal([]byte(doc.Output), &e.Value))
-		} else if time.Now().Before(deadline) && doc.State != string(runner.StateFailed) {
+		} else if doc.EndedAt.IsZero() && time.Now().Before(deadline) {
 			return false // It has arrived since.
 		}
 		events = append(events, e)

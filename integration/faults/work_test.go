@@ -5,6 +5,7 @@ package faults
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 var (
 	waiters  = flag.Int("waiters", 0, "how many more goroutines of each client wait for the exclusive lock; a fifth as many take other names")
 	grouping = flag.Bool("group-commit", false, "have the clients use group commit")
+	pace     = flag.Duration("pace", time.Second, "the time from one burst of a client's crowd to the next; its batches, limited runs and sagas keep in step")
 )
 
 // startClient starts one with the least safe settings, which the library must override.
@@ -30,7 +32,8 @@ func (r *round) startClient(skew time.Duration, released bool) *process {
 	if released {
 		s.workloads += strings.Repeat(",exclusive", *waiters/20) // It has no flags for more.
 	} else {
-		s.flags = []string{fmt.Sprint("-waiters=", *waiters), fmt.Sprint("-group-commit=", *grouping)}
+		s.workloads += ",crowd,batches,flow,sagas"
+		s.flags = []string{fmt.Sprint("-waiters=", *waiters), fmt.Sprint("-group-commit=", *grouping), fmt.Sprint("-pace=", *pace)}
 	}
 	return r.start(fmt.Sprintf("c%d", r.lives), s)
 }
@@ -42,7 +45,7 @@ type dueWork struct {
 	missing map[string]bool
 }
 
-// workDue asks for an operation of every workload: from any client, and from each of those given.
+// workDue asks for an operation of every workload that all releases have: from any client, and from each of those given.
 func workDue(from time.Time, clients []*process) dueWork {
 	missing := map[string]bool{"tick leader-only": true, "tick every-tick": true}
 	for _, what := range []string{
@@ -58,6 +61,22 @@ func workDue(from time.Time, clients []*process) dueWork {
 	}
 	if len(clients) > 0 { // Its ticks wait for each other, which is no part of a recovery's time.
 		missing["tick slow"] = true
+	}
+	return dueWork{from, history.StampOf(from), missing}
+}
+
+// burstsDue asks for the work that comes in bursts, which no recovery waits for, and which released clients lack.
+func burstsDue(from time.Time, clients []*process, transactions bool) dueWork {
+	missing := map[string]bool{"result flow": true, "settled transfers": true}
+	for _, c := range clients {
+		if c.released {
+			transactions = false // Nodes use none beside it.
+			continue
+		}
+		missing["grant crowd on "+c.name], missing["result batches on "+c.name] = true, true
+	}
+	if transactions {
+		missing["batch "+runsCollection] = true
 	}
 	return dueWork{from, history.StampOf(from), missing}
 }
@@ -99,6 +118,25 @@ func TestWorkHasNotResumedWhileAClientOrAScheduleIsStalled(t *testing.T) {
 		stalled[i].Call, stalled[i].Time = 0, from
 		if slices.ContainsFunc(stalled, workDue(from, clients).doneWith) {
 			t.Errorf("work counts as resumed without a new %s %s %s", e.Kind, e.Name, e.Client)
+		}
+	}
+}
+
+func TestBurstsAreDueFromNewClientsAndTransactionsOnlyWhereNodesUseThem(t *testing.T) {
+	t.Parallel()
+	current, old := &process{name: "c1"}, &process{name: "c2", spec: spec{released: true}}
+	plain := []string{"grant crowd on c1", "result batches on c1", "result flow", "settled transfers"}
+	for name, c := range map[string]struct {
+		clients      []*process
+		transactions bool
+		want         []string
+	}{
+		"new clients":       {[]*process{current}, true, append([]string{"batch " + runsCollection}, plain...)},
+		"a released client": {[]*process{current, old}, true, plain},
+		"a sharded cluster": {[]*process{current}, false, plain},
+	} {
+		if got := slices.Sorted(maps.Keys(burstsDue(time.Now(), c.clients, c.transactions).missing)); !slices.Equal(got, c.want) {
+			t.Errorf("with %s, %q is due, want %q", name, got, c.want)
 		}
 	}
 }

@@ -17,28 +17,11 @@ import (
 	"github.com/tenure/tenure/semaphore"
 )
 
-func (c *client) start(ctx context.Context, workload string) error {
-	switch workload {
-	case "exclusive":
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "exclusive", false, c.work(r)) })
-		// With nobody else after it, this one is busy while the others wait for a lease to lapse.
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "own:"+c.name, false, c.work(r)) })
-		c.startWaiters(ctx)
-	case "shared":
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "shared", r.IntN(4) > 0, c.work(r)) })
-	case "semaphore":
-		return c.startSemaphore(ctx)
-	case "election":
-		return c.startElection(ctx)
-	case "counter":
-		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "update", c.addByUpdate) })
-		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "transaction", c.addByTransaction) })
-	case "runner":
-		return c.startRunner(ctx)
-	default:
-		return fmt.Errorf("unknown workload %q", workload)
-	}
-	return nil
+func (c *client) startExclusive(ctx context.Context) {
+	c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "exclusive", false, c.work(r)) })
+	// With nobody else after it, this one is busy while the others wait for a lease to lapse.
+	c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "own:"+c.name, false, c.work(r)) })
+	c.startWaiters(ctx)
 }
 
 // startWaiters makes a long queue for the exclusive lock, and keeps enough other
@@ -164,7 +147,7 @@ func (c *client) startElection(ctx context.Context) error {
 		return election.Run(ctx, func(_ context.Context, term leader.Term) error {
 			grant := history.Event{Workload: "election", Name: "election", Weight: 1, Limit: 1, Token: term.Token(), Call: call}
 			c.hold(grant, term, func() { time.Sleep(upTo(r, 400*time.Millisecond)) })
-			if call = history.Now(); c.quiet.Load() {
+			if call = history.Now(); c.active.Err() != nil {
 				stop()
 			}
 			return nil

@@ -25,8 +25,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/tenure/tenure/integration/faults/history"
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/internal/faultnet"
 	"github.com/tenure/tenure/mongolock"
+	"github.com/tenure/tenure/runner"
 )
 
 type client struct {
@@ -36,14 +38,17 @@ type client struct {
 	flaw        string
 	waiters     int
 	groupCommit bool
+	pace        time.Duration
 	network     *faultnet.Network
 	db          *mongo.Database
 	locks       *mongolock.Client
+	jobs        *runner.Runner // nil unless a workload needs it
 	log         *slog.Logger
 
 	ids     atomic.Int64
 	streams atomic.Uint64
-	quiet   atomic.Bool // the workloads are to begin nothing more
+	active  context.Context // ends when the workloads are to begin nothing more
+	finish  context.CancelFunc
 	busy    sync.WaitGroup
 	release chan struct{}
 
@@ -61,12 +66,14 @@ func main() {
 	flag.StringVar(&c.name, "name", "", "this process's name, unique in the history")
 	flag.Uint64Var(&c.seed, "seed", 1, "the seed of the workloads' choices")
 	flag.DurationVar(&c.ttl, "ttl", mongolock.DefaultTTL, "the TTL of all leases")
-	flag.StringVar(&c.flaw, "flaw", "", `have the command "acquire" use an unsafe lock with this flaw`)
+	flag.StringVar(&c.flaw, "flaw", "", `the flaws of the workloads, with commas between, or that of an unsafe lock for the command "acquire"`)
+	flag.DurationVar(&c.pace, "pace", time.Second, "the average time from one burst of work to the next")
 	flag.IntVar(&c.waiters, "waiters", 0, "how many more goroutines wait for the exclusive lock")
 	flag.BoolVar(&c.groupCommit, "group-commit", false, "use group commit")
 	flag.Parse()
 
 	ctx := context.Background()
+	c.active, c.finish = context.WithCancel(ctx)
 	if err := c.connect(ctx, *uri); err != nil {
 		log.Fatal(err)
 	}
@@ -75,6 +82,9 @@ func main() {
 		if err := c.start(ctx, name); err != nil {
 			log.Fatal(err)
 		}
+	}
+	if c.jobs != nil {
+		go func() { log.Fatalf("the runner has stopped: %v", c.jobs.Run(ctx)) }()
 	}
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
 		if err := c.obey(ctx, input.Text()); err != nil {
@@ -89,7 +99,11 @@ func (c *client) connect(ctx context.Context, uri string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := mongo.Connect(options.Client().ApplyURI(uri), c.network.Options())
+	settings := c.network.Options().SetMonitor(c.watchBatches())
+	if c.has(losesBatches) {
+		settings.SetDialer(&forgetfulStore{ContextDialer: c.network})
+	}
+	conn, err := mongo.Connect(options.Client().ApplyURI(uri), settings)
 	if err != nil {
 		return err
 	}
@@ -104,16 +118,45 @@ func (c *client) connect(ctx context.Context, uri string) error {
 	return nil
 }
 
-// insist calls a constructor until it works: a client may start during an election.
+// insist calls a function until it works: a client may start during an election.
 func insist[T any](c *client, construct func() (T, error)) T {
 	for {
 		v, err := construct()
 		if err == nil {
 			return v
 		}
-		c.log.Warn("cannot start yet", "error", err)
+		c.log.Warn("trying again", "error", err)
 		time.Sleep(200 * time.Millisecond)
 	}
+}
+
+func (c *client) start(ctx context.Context, workload string) error {
+	switch workload {
+	case "exclusive":
+		c.startExclusive(ctx)
+	case "shared":
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, workload, "shared", r.IntN(4) > 0, c.work(r)) })
+	case "semaphore":
+		return c.startSemaphore(ctx)
+	case "election":
+		return c.startElection(ctx)
+	case "counter":
+		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "update", c.addByUpdate) })
+		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "transaction", c.addByTransaction) })
+	case "crowd":
+		c.every(c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r) })
+	case "runner":
+		return c.startRunner(ctx)
+	case "batches":
+		return c.startBatches(ctx)
+	case "flow":
+		return c.startFlow(ctx)
+	case "sagas":
+		return c.startSagas(ctx)
+	default:
+		return fmt.Errorf("unknown workload %q", workload)
+	}
+	return nil
 }
 
 func (c *client) obey(ctx context.Context, command string) error {
@@ -139,8 +182,10 @@ func (c *client) obey(ctx context.Context, command string) error {
 		c.record(history.Event{Kind: history.Clock, Time: time.Now()})
 		return err
 	case "finish":
-		c.quiet.Store(true)
+		c.finish()
 		c.busy.Wait()
+	case "close": // once all clients have finished
+		insist(c, func() (struct{}, error) { return struct{}{}, c.closeTellers(ctx) })
 	default:
 		return fmt.Errorf("unknown command %q", command)
 	}
@@ -164,14 +209,18 @@ func (c *client) newID() string { return fmt.Sprintf("%s-%d", c.name, c.ids.Add(
 
 // repeat calls op on a goroutine until the command "finish". Errors are to be
 // expected under faults: the history says whether they did any harm.
-func (c *client) repeat(op func(random *rand.Rand) error) {
+func (c *client) repeat(op func(random *rand.Rand) error) { c.every(0, op) }
+
+// every is repeat for calls that begin about a period apart. It does not make up for time lost.
+func (c *client) every(period time.Duration, op func(random *rand.Rand) error) {
 	random := rand.New(rand.NewPCG(c.seed, c.streams.Add(1)))
 	c.busy.Go(func() {
-		for !c.quiet.Load() {
+		for c.active.Err() == nil {
+			next := time.Now().Add(period/2 + upTo(random, period+1))
 			if err := op(random); err != nil {
 				c.log.Info("operation failed", "error", err)
 			}
-			time.Sleep(upTo(random, 60*time.Millisecond))
+			driver.Sleep(c.active, max(time.Until(next), upTo(random, 60*time.Millisecond)))
 		}
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"errors"
-	"log"
 	"math/rand/v2"
 	"time"
 
@@ -14,6 +13,8 @@ import (
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
 )
+
+var errFirstAttempt = errors.New("the first attempt fails")
 
 // A plan is the input of a run.
 type plan struct {
@@ -23,14 +24,24 @@ type plan struct {
 	NoOverlap bool          // no other run of its schedule may execute meanwhile
 }
 
+// node returns the runner that the workloads share. It runs once they have all defined their jobs.
+func (c *client) node(ctx context.Context) *runner.Runner {
+	if c.jobs == nil {
+		c.jobs = insist(c, func() (*runner.Runner, error) {
+			return runner.New(ctx, c.db, runner.WithTTL(c.ttl), runner.WithNode(c.name), runner.WithLogger(c.log))
+		})
+	}
+	return c.jobs
+}
+
+// persistently keeps a run or a step from failing for good, however many of its attempts the faults cost.
+func persistently() runner.RetryPolicy {
+	return runner.RetryPolicy{MaxAttempts: 1000, FirstDelay: 100 * time.Millisecond, MaxDelay: 200 * time.Millisecond}
+}
+
 // startRunner runs the workloads "ticks" and "runs".
 func (c *client) startRunner(ctx context.Context) error {
-	r := insist(c, func() (*runner.Runner, error) {
-		return runner.New(ctx, c.db, runner.WithTTL(c.ttl), runner.WithNode(c.name), runner.WithLogger(c.log))
-	})
-	// No run is to fail for good, however many of its attempts the faults cost.
-	retry := runner.WithRetry(runner.RetryPolicy{MaxAttempts: 1000, FirstDelay: 100 * time.Millisecond, MaxDelay: 200 * time.Millisecond})
-	job, err := runner.Define(r, "job", c.execute, retry)
+	job, err := runner.Define(c.node(ctx), "job", c.execute, runner.WithRetry(persistently()))
 	if err != nil {
 		return err
 	}
@@ -43,7 +54,6 @@ func (c *client) startRunner(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	go func() { log.Fatalf("the runner has stopped: %v", r.Run(ctx)) }()
 	c.repeat(func(random *rand.Rand) error {
 		in := plan{Work: upTo(random, 100*time.Millisecond), Park: random.IntN(8) == 0, FailOnce: random.IntN(8) == 0}
 		return c.startAndWait(ctx, job, in)
@@ -65,6 +75,37 @@ func (c *client) startAndWait(ctx context.Context, job *runner.Job[plan, string]
 		c.record(history.Event{Kind: history.Result, Workload: "runs", Name: "runs", ID: run.ID(), Call: call, Value: value})
 	}
 	return err
+}
+
+// startAll starts runs in one command, and waits for them, so that no backlog builds up.
+func startAll[In any](ctx context.Context, c *client, workload string, job *runner.Job[In, string], requests []runner.Request[In]) error {
+	starting, cancel := context.WithTimeout(ctx, c.ttl)
+	defer cancel()
+	call := history.Now()
+	runs, err := job.StartMany(starting, requests)
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		c.record(history.Event{Kind: history.Start, Workload: workload, ID: run.ID()})
+	}
+	for _, run := range runs {
+		value, err := run.Result(c.active)
+		if err != nil {
+			return err
+		}
+		c.record(history.Event{Kind: history.Result, Workload: workload, Name: workload, ID: run.ID(), Call: call, Value: value})
+	}
+	return nil
+}
+
+// witness records that something holds for a run now. An attempt can say so only while it is valid.
+func (c *client) witness(ctx context.Context, e history.Event) {
+	at, _ := runner.Current(ctx)
+	now := history.Now()
+	if e.ID, e.Call, e.At = at.RunID, now, now; ctx.Err() == nil && (attempt{at}).Err() == nil {
+		c.record(e)
+	}
 }
 
 // execute records an attempt as a lease on its run, or on its schedule if that forbids overlap.
@@ -92,7 +133,7 @@ func (c *client) execute(ctx context.Context, in plan) (value string, err error)
 	}
 	c.record(history.Event{Kind: history.Step, ID: at.RunID, Value: value})
 	if in.FailOnce && at.Number == 1 {
-		return "", errors.New("the first attempt fails")
+		return "", errFirstAttempt
 	}
 	if in.Park {
 		err = runner.Sleep(ctx, "park", 1100*time.Millisecond)

@@ -24,6 +24,16 @@ const (
 	TicksAddUp      Rule = "every tick is accounted for"
 	RunsEnd         Rule = "every started run ends"
 	StepsAreDurable Rule = "a step that has returned keeps its result"
+
+	WithinRate   Rule = "no rate is passed"
+	OneRunAKey   Rule = "no unique key has two unfinished runs"
+	OneHolder    Rule = "a durable lock has one holder"
+	TotalIsKept  Rule = "the total of the accounts never changes"
+	AllOrNothing Rule = "a transfer moves its amount once, or nothing"
+	NoLostSignal Rule = "no acknowledged signal is lost"
+	SignalOnce   Rule = "no signal is taken twice"
+	OneBranch    Rule = "no run takes two branches"
+	SagasEnd     Rule = "every saga ends, and is compensated if it fails"
 )
 
 // A Violation is one breach of a rule.
@@ -41,14 +51,24 @@ func (v *verdict) add(rule Rule, format string, args ...any) {
 }
 
 // Check returns the violations in a history, whose events may be in any order.
-func Check(events []Event) []Violation {
-	events = slices.Clone(events)
-	slices.SortStableFunc(events, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
+func Check(history []Event) []Violation {
+	events := make([]*Event, len(history))
+	for i := range history {
+		events[i] = &history[i]
+	}
+	slices.SortStableFunc(events, func(a, b *Event) int { return cmp.Compare(a.At, b.At) })
 	var v verdict
 	v.checkLeases(events)
 	v.checkCounters(events)
 	v.checkTicks(events)
 	v.checkRuns(events)
+	v.checkRates(events)
+	v.checkHolders(events, Unique, OneRunAKey)
+	v.checkHolders(events, Locked, OneHolder)
+	v.checkMoney(events)
+	v.checkSignals(events)
+	v.checkBranches(events)
+	v.checkSagasEnd(events)
 	return v.violations
 }
 

@@ -46,6 +46,45 @@ func tickRun(id string, second int64) []Event {
 	return []Event{{Kind: Stored, ID: id, Name: "s", Time: time.Unix(second, 0), State: "succeeded", Value: "v"}}
 }
 
+// began is an attempt under a rate of 2 in a window of 10.
+func began(name string, at Stamp) []Event {
+	return []Event{{Kind: Begin, Name: name, ID: fmt.Sprint(at), Weight: 1, Limit: 2, At: at, Until: at + 10}}
+}
+
+// locked is a run that is seen with a durable lock at each of the times.
+func locked(id string, token int64, times ...Stamp) (events []Event) {
+	for _, at := range times {
+		events = append(events, Event{Kind: Locked, Name: "account", ID: id, Token: token, Call: at, At: at})
+	}
+	return events
+}
+
+func unfinished(key, id string, call, at Stamp) []Event {
+	return []Event{{Kind: Unique, Name: key, ID: id, Call: call, At: at}}
+}
+
+// transfer is one that should have moved an amount, and has left entries.
+func transfer(id string, moved int64, entries ...int64) []Event {
+	events := []Event{{Kind: Settled, ID: id, Count: moved}}
+	for _, n := range entries {
+		events = append(events, Event{Kind: Entry, ID: id, Count: n})
+	}
+	return events
+}
+
+func saga(id, state, code string) []Event {
+	return []Event{{Kind: Stored, Workload: Sagas, ID: id, State: state, Value: code}}
+}
+
+// signalled is a signal to the run "teller", and the waits that return it.
+func signalled(id string, waits ...string) []Event {
+	events := []Event{{Kind: Sent, Workload: Sagas, Name: "teller", ID: id}}
+	for _, wait := range waits {
+		events = append(events, Event{Kind: Took, ID: wait, Value: id})
+	}
+	return events
+}
+
 func broken(events []Event) []Rule {
 	var rules []Rule
 	for _, v := range Check(events) {
@@ -57,6 +96,7 @@ func broken(events []Event) []Rule {
 
 func TestEachRuleIsBrokenByItsHistoriesAlone(t *testing.T) {
 	type parts = [][]Event
+	teller := saga("teller", "succeeded", "")
 	for name, c := range map[string]struct {
 		history parts
 		want    []Rule
@@ -94,6 +134,43 @@ func TestEachRuleIsBrokenByItsHistoriesAlone(t *testing.T) {
 		"a run vanishes": {parts{{{Kind: Start, ID: "a"}}}, []Rule{RunsEnd}},
 		"a run is stuck": {parts{{{Kind: Stored, ID: "a", State: "running"}}}, []Rule{RunsEnd}},
 		"a step changes": {parts{{{Kind: Step, ID: "a", Value: "other"}}, tickRun("a", 1)}, []Rule{StepsAreDurable}},
+
+		"a full rate":         {parts{began("r", 10), began("r", 11), began("r", 20), began("r", 21), began("other", 12)}, nil},
+		"an attempt too many": {parts{began("r", 10), began("r", 11), began("r", 19)}, []Rule{WithinRate}},
+		"a window that jumps": {parts{began("r", 18), began("r", 19), began("r", 21)}, []Rule{WithinRate}},
+
+		"unique runs in turn":       {parts{unfinished("k", "a", 1, 2), unfinished("k", "a", 5, 6), unfinished("k", "b", 7, 8), unfinished("other", "c", 3, 4)}, nil},
+		"a start answered late":     {parts{unfinished("k", "a", 1, 2), unfinished("k", "b", 4, 5), unfinished("k", "a", 3, 9)}, nil},
+		"a run inside another":      {parts{unfinished("k", "a", 1, 2), unfinished("k", "b", 3, 4), unfinished("k", "a", 5, 6)}, []Rule{OneRunAKey}},
+		"an overlap behind a third": {parts{unfinished("k", "a", 2, 3), unfinished("k", "b", 1, 4), unfinished("k", "c", 5, 6), unfinished("k", "a", 7, 8)}, []Rule{OneRunAKey}},
+
+		"a durable lock in turn":  {parts{locked("a", 1, 10, 20), locked("b", 2, 21, 30), locked("a", 3, 31)}, nil},
+		"two durable holders":     {parts{locked("a", 1, 10, 22), locked("b", 2, 21, 30)}, []Rule{OneHolder}},
+		"a durable token falls":   {parts{locked("a", 2, 10, 20), locked("b", 1, 21, 30)}, []Rule{TokensRise}},
+		"a durable token repeats": {parts{locked("a", 1, 10, 20), locked("b", 1, 21, 30)}, []Rule{TokensRise}},
+
+		"transfers":               {parts{transfer("a", 5, -5, 2, 3), transfer("b", 0)}, nil},
+		"a debit is not refunded": {parts{transfer("a", 0, -5)}, []Rule{TotalIsKept, AllOrNothing}},
+		"a credit is missing":     {parts{transfer("a", 5, -5, 2)}, []Rule{TotalIsKept}},
+		"two errors cancel out":   {parts{transfer("a", 5, -5, 4), transfer("b", 5, -5, 6)}, []Rule{TotalIsKept}},
+		"a transfer made twice":   {parts{transfer("a", 5, -5, 5, -5, 5)}, []Rule{AllOrNothing}},
+		"a success is undone":     {parts{transfer("a", 5)}, []Rule{AllOrNothing}},
+		"a transfer from nowhere": {parts{transfer("a", 5, -5, 5)[1:]}, []Rule{AllOrNothing}},
+
+		"signals, one replayed":   {parts{teller, signalled("a", "w1", "w1"), signalled("b", "w2")}, nil},
+		"a signal unacknowledged": {parts{teller, signalled("a", "w1")[1:]}, nil},
+		"a signal is lost":        {parts{teller, signalled("a")}, []Rule{NoLostSignal}},
+		"a signal is taken twice": {parts{teller, signalled("a", "w1", "w2")}, []Rule{SignalOnce}},
+		"a wait has two signals":  {parts{teller, signalled("a", "w1"), signalled("b", "w1")}, []Rule{OneBranch}},
+		"a choice is replayed":    {parts{{{Kind: Chose, ID: "s", Value: "x"}, {Kind: Chose, ID: "s", Value: "x"}, {Kind: Chose, ID: "t", Value: "y"}}}, nil},
+		"a choice changes":        {parts{{{Kind: Chose, ID: "s", Value: "x"}, {Kind: Chose, ID: "s", Value: "y"}}}, []Rule{OneBranch}},
+		"an outcome changes":      {parts{{{Kind: Settled, ID: "a", Value: Declined}, {Kind: Settled, ID: "a", Value: "cancelled"}}}, []Rule{OneBranch}},
+
+		"sagas end":            {parts{teller, saga("a", "failed", Declined), saga("b", "cancelled", "cancelled")}, nil},
+		"a saga is stuck":      {parts{saga("a", "waiting", "")}, []Rule{SagasEnd}},
+		"a compensation fails": {parts{saga("a", "failed", "compensation_failed")}, []Rule{SagasEnd}},
+		"and after a cancel":   {parts{saga("a", "cancelled", "compensation_failed")}, []Rule{SagasEnd}},
+		"a teller vanishes":    {parts{signalled("a", "w1")}, []Rule{SagasEnd}},
 	} {
 		if diff := cmp.Diff(slices.Sorted(slices.Values(c.want)), broken(slices.Concat(c.history...))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)

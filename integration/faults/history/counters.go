@@ -19,19 +19,19 @@ type increment struct {
 	answer Event // zero if the outcome is unknown
 }
 
-func (v *verdict) checkCounters(events []Event) {
+func (v *verdict) checkCounters(events []*Event) {
 	increments := map[string]*increment{}
 	seenAt := map[string]Stamp{} // when each increment's value was first read
 	var ends []Event
 	for _, e := range events {
 		switch e.Kind {
 		case Read:
-			increments[e.ID] = &increment{read: e}
+			increments[e.ID] = &increment{read: *e}
 		case Counter:
-			ends = append(ends, e)
+			ends = append(ends, *e)
 		case Wrote, Refused:
 			if inc := increments[e.ID]; inc != nil {
-				inc.answer = e
+				inc.answer = *e
 			}
 		}
 		if (e.Kind == Read || e.Kind == Counter) && seenAt[e.Value] == 0 {

@@ -38,7 +38,18 @@ const (
 	Start    Kind = "start"    // the start of the run ID was acknowledged
 	Step     Kind = "step"     // the step of the run ID returned Value
 	Result   Kind = "result"   // the run ID, started at Call, returned Value to its starter
-	Stored   Kind = "stored"   // in the end the run ID is in State with the output Value; Name and Time are its tick
+	Stored   Kind = "stored"   // in the end the run ID of Workload is in State with the output or code Value; Name and Time are its tick
+	Batch    Kind = "batch"    // a transaction was committed that began with Count updates of the collection Name
+
+	Begin  Kind = "begin"  // the attempt ID has begun, and counts against the Limit of the rate Name until Until
+	Unique Kind = "unique" // the run ID of the unique key Name was unfinished at some time from Call on
+	Locked Kind = "locked" // the run ID held the durable lock Name, with Token, at some time from Call on
+
+	Sent    Kind = "sent"    // the signal ID was acknowledged, for the run Name
+	Took    Kind = "took"    // the wait ID returned the signal Value
+	Chose   Kind = "chose"   // the choice ID fell on Value
+	Settled Kind = "settled" // the transfer ID ended as Value, and so should have moved Count
+	Entry   Kind = "entry"   // in the end the transfer ID has added Count to the account Name
 )
 
 // An Event is one line of a history.
@@ -76,13 +87,13 @@ type Ticks struct {
 
 func (t Ticks) total() int64 { return t.Fired + t.Waiting + t.Skipped + t.Dropped }
 
-// Operations counts the operations of each workload: grants, releases,
-// answered increments, executions of ticks, and starts and results of runs.
+// Operations counts the operations of each workload: grants, releases, answered increments,
+// executions of ticks, starts and results of runs, acknowledged signals, and entries in accounts.
 func Operations(events []Event) map[string]int {
 	counts := map[string]int{}
 	for _, e := range events {
 		switch e.Kind {
-		case Grant, Release, Wrote, Refused, Tick, Start, Result:
+		case Grant, Release, Wrote, Refused, Tick, Start, Result, Sent, Entry:
 			if e.Workload != "" {
 				counts[e.Workload]++
 			}

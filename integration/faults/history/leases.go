@@ -11,7 +11,7 @@ import (
 // A lease is valid from its grant until end: the deadline that its holder was
 // told, also if the holder is frozen or dead by then, or else its release.
 type lease struct {
-	Event
+	*Event
 	end Stamp
 }
 
@@ -22,7 +22,7 @@ func (l *lease) String() string {
 // everValid is false for a lease that ran out before its holder saw it.
 func (l *lease) everValid() bool { return l.end > l.At }
 
-func (v *verdict) checkLeases(events []Event) {
+func (v *verdict) checkLeases(events []*Event) {
 	byID, byName := map[string]*lease{}, map[string][]*lease{}
 	for _, e := range events {
 		switch l := byID[e.ID]; {
@@ -37,7 +37,7 @@ func (v *verdict) checkLeases(events []Event) {
 	}
 	for name, leases := range byName {
 		valid := slices.DeleteFunc(slices.Clone(leases), func(l *lease) bool { return !l.everValid() })
-		v.checkLimit(name, valid)
+		v.checkLimit(WithinLimit, name, valid)
 		if leases[0].Token != 0 {
 			v.checkTokens(name, leases)
 			v.checkExclusive(name, valid)
@@ -45,7 +45,20 @@ func (v *verdict) checkLeases(events []Event) {
 	}
 }
 
-func (v *verdict) checkLimit(name string, valid []*lease) {
+// checkRates takes each attempt for a lease that lasts as long as the rate's window.
+func (v *verdict) checkRates(events []*Event) {
+	byName := map[string][]*lease{}
+	for _, e := range events {
+		if e.Kind == Begin {
+			byName[e.Name] = append(byName[e.Name], &lease{e, e.Until})
+		}
+	}
+	for name, attempts := range byName {
+		v.checkLimit(WithinRate, name, attempts)
+	}
+}
+
+func (v *verdict) checkLimit(rule Rule, name string, valid []*lease) {
 	var holders []*lease
 	for _, l := range valid {
 		holders = append(slices.DeleteFunc(holders, func(h *lease) bool { return h.end <= l.At }), l)
@@ -54,7 +67,7 @@ func (v *verdict) checkLimit(name string, valid []*lease) {
 			weight += h.Weight
 		}
 		if slices.ContainsFunc(holders, func(h *lease) bool { return h.Limit > 0 && weight > h.Limit }) {
-			v.add(WithinLimit, "%s is held by %v", name, holders)
+			v.add(rule, "%s is held by %v", name, holders)
 		}
 	}
 }

@@ -2,13 +2,13 @@ package history
 
 import "time"
 
-func (v *verdict) checkTicks(events []Event) {
+func (v *verdict) checkTicks(events []*Event) {
 	type tick struct {
 		schedule string
 		second   int64
 	}
 	runOf, stored := map[tick]string{}, map[string]int64{}
-	first, last := map[string]Event{}, map[string]Event{}
+	first, last := map[string]*Event{}, map[string]*Event{}
 	for _, e := range events {
 		switch {
 		case e.Kind == Tick, e.Kind == Stored && e.Name != "":
@@ -43,10 +43,13 @@ func (v *verdict) checkTicks(events []Event) {
 
 // checkRuns relies on each run having a step that returns a new random value
 // whenever it executes, and on the run returning that value.
-func (v *verdict) checkRuns(events []Event) {
+func (v *verdict) checkRuns(events []*Event) {
 	values, states := map[string]string{}, map[string]string{}
 	read := false // A run that first shows after the stored ones were read need not be among them.
 	for _, e := range events {
+		if e.Workload == Sagas {
+			continue
+		}
 		switch e.Kind {
 		case Stored:
 			states[e.ID], read = e.State, true
