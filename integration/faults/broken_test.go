@@ -22,7 +22,7 @@ func startBroken(t *testing.T, workloads, flaws string, ttl time.Duration) *roun
 	uri := mongotest.URI(t)
 	r := &round{record: newRecord(t), set: &set{t: t}, db: mongotest.Connect(t, uri)}
 	for i := range uint64(2) {
-		s := spec{uri: uri, ttl: ttl, seed: i, workloads: workloads, flaw: flaws, flags: []string{"-pace=100ms"}}
+		s := spec{uri: uri, ttl: ttl, seed: i, workloads: workloads, flaw: flaws, flags: []string{"-pace=30ms"}}
 		r.clients = append(r.clients, r.start(fmt.Sprint("c", i), s))
 	}
 	return r

@@ -19,7 +19,7 @@ import (
 var (
 	waiters  = flag.Int("waiters", 0, "how many more goroutines of each client wait for the exclusive lock; a fifth as many take other names")
 	grouping = flag.Bool("group-commit", false, "have the clients use group commit")
-	pace     = flag.Duration("pace", time.Second, "the time from one burst of a client's crowd to the next; its batches, limited runs and sagas keep in step")
+	pace     = flag.Duration("pace", time.Second, "the time by which the workloads go: half of it about doubles their load")
 )
 
 // startClient starts one with the least safe settings, which the library must override.

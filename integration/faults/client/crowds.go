@@ -60,7 +60,7 @@ func (c *client) startBatches(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.every(2*c.pace, func(*rand.Rand) error {
+	c.every(4*c.pace, func(*rand.Rand) error {
 		return startAll(ctx, c, "batches", job, make([]runner.Request[struct{}], batchSize))
 	})
 	return nil

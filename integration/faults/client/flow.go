@@ -66,7 +66,12 @@ func (c *client) startLimited(ctx context.Context, l limit) error {
 			return err
 		}
 	}
-	c.every(20*c.pace, func(random *rand.Rand) error {
+	period := 40 * c.pace
+	c.every(period, func(random *rand.Rand) error {
+		// A client that has just started is not to begin with all its bursts at once.
+		if !driver.Sleep(c.active, upTo(random, period/2)) {
+			return nil
+		}
 		requests := make([]runner.Request[task], flowBurst)
 		for i := range requests {
 			in := task{Work: 200*time.Millisecond + upTo(random, 600*time.Millisecond), FailOnce: random.IntN(8) == 0}
@@ -107,7 +112,7 @@ func (c *client) startUnique(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.every(c.pace/2, func(random *rand.Rand) error {
+	c.every(2*c.pace, func(random *rand.Rand) error {
 		ctx, cancel := context.WithTimeout(ctx, c.ttl)
 		defer cancel()
 		given, call := key, history.Now()

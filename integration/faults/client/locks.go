@@ -20,19 +20,19 @@ import (
 func (c *client) startExclusive(ctx context.Context) {
 	c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "exclusive", false, c.work(r)) })
 	// With nobody else after it, this one is busy while the others wait for a lease to lapse.
-	c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "own:"+c.name, false, c.work(r)) })
+	c.every(c.pace/2, func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "own:"+c.name, false, c.work(r)) })
 	c.startWaiters(ctx)
 }
 
 // startWaiters makes a long queue for the exclusive lock, and keeps enough other
 // names busy for their writes to share transactions, which sometimes conflict.
 func (c *client) startWaiters(ctx context.Context) {
-	moment := func() { time.Sleep(time.Millisecond) }
+	briefly := func() { time.Sleep(time.Millisecond) }
 	for i := range c.waiters {
-		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "exclusive", false, moment) })
+		c.repeat(func(r *rand.Rand) error { return c.lock(ctx, r, "exclusive", "exclusive", false, briefly) })
 		if i%5 == 0 {
 			c.repeat(func(r *rand.Rand) error {
-				return c.lock(ctx, r, "names", fmt.Sprint("name:", r.IntN(5*c.waiters)), r.IntN(2) == 0, moment)
+				return c.lock(ctx, r, "names", fmt.Sprint("name:", r.IntN(5*c.waiters)), r.IntN(2) == 0, briefly)
 			})
 		}
 	}
@@ -71,10 +71,14 @@ func (c *client) hold(grant history.Event, v validity, work func()) {
 	}
 }
 
+// moment is how long a lease is usually held. It keeps the names taken at all times, and
+// yet leaves the members enough of a small machine to catch up after a fault.
+func (c *client) moment(r *rand.Rand) time.Duration { return upTo(r, c.pace/3) }
+
 // work mostly takes a moment, and now and then long enough to need a renewal.
 // It ignores the lease's context, as careless code does.
 func (c *client) work(r *rand.Rand) func() {
-	d := upTo(r, 30*time.Millisecond)
+	d := c.moment(r)
 	if r.IntN(100) == 0 {
 		d = c.ttl / 2
 	}
@@ -175,7 +179,7 @@ func (c *client) increment(ctx context.Context, r *rand.Rand, name string, add a
 		id, call := c.newID(), history.Now()
 		failure = add(ctx, lease, func(seen counter) (bson.M, error) {
 			c.record(history.Event{Kind: history.Read, Name: name, ID: id, Call: call, Count: seen.Count, Value: seen.Writer})
-			time.Sleep(upTo(r, 20*time.Millisecond))
+			time.Sleep(c.moment(r))
 			return bson.M{"$set": counter{seen.Count + 1, id}, "$inc": bson.M{"writes": 1}}, nil
 		})
 		answer := history.Event{Kind: history.Wrote, Workload: "counter", Name: name, ID: id, Call: grant.Call}

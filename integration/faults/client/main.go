@@ -67,7 +67,7 @@ func main() {
 	flag.Uint64Var(&c.seed, "seed", 1, "the seed of the workloads' choices")
 	flag.DurationVar(&c.ttl, "ttl", mongolock.DefaultTTL, "the TTL of all leases")
 	flag.StringVar(&c.flaw, "flaw", "", `the flaws of the workloads, with commas between, or that of an unsafe lock for the command "acquire"`)
-	flag.DurationVar(&c.pace, "pace", time.Second, "the average time from one burst of work to the next")
+	flag.DurationVar(&c.pace, "pace", time.Second, "the time by which the workloads go: the less, the more they do")
 	flag.IntVar(&c.waiters, "waiters", 0, "how many more goroutines wait for the exclusive lock")
 	flag.BoolVar(&c.groupCommit, "group-commit", false, "use group commit")
 	flag.Parse()
@@ -144,7 +144,7 @@ func (c *client) start(ctx context.Context, workload string) error {
 		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "update", c.addByUpdate) })
 		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "transaction", c.addByTransaction) })
 	case "crowd":
-		c.every(c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r) })
+		c.every(c.pace*2/3, func(r *rand.Rand) error { return c.crowd(ctx, r) })
 	case "runner":
 		return c.startRunner(ctx)
 	case "batches":

@@ -54,7 +54,7 @@ func (c *client) startRunner(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.repeat(func(random *rand.Rand) error {
+	c.every(c.pace/2, func(random *rand.Rand) error {
 		in := plan{Work: upTo(random, 100*time.Millisecond), Park: random.IntN(8) == 0, FailOnce: random.IntN(8) == 0}
 		return c.startAndWait(ctx, job, in)
 	})
