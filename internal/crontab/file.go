@@ -79,8 +79,6 @@ var (
 	// A comment in exactly the documented form holds options. One that is
 	// nearly so does if it goes on with a setting, and otherwise is prose.
 	optionComment = regexp.MustCompile(`^#[\s\p{Zs}]*(?:scheduler:(.*)|(?i:scheduler)[\s\p{Zs}:]+([\w-]+=.*))$`)
-	// misnamedComment would hold options, had it the right first word.
-	misnamedComment = regexp.MustCompile(`^#[\s\p{Zs}]*(\pL+)[\s\p{Zs}:]+[\w-]+=`)
 )
 
 func cutAssignment(line string) (name, value string, ok bool) {
@@ -121,15 +119,13 @@ func (p *fileParser) line(text string) {
 func (p *fileParser) comment(text string) {
 	if m := optionComment.FindStringSubmatch(text); m != nil {
 		if isProse(m[1] + m[2]) {
-			p.warnf(p.at, `this "# scheduler:" comment sets no options, and is ignored; options are written as timeout=1h`)
+			p.warnOfProse(m[1] + m[2])
 		} else {
 			p.options(m[1] + m[2])
 		}
 		return
 	}
-	if m := misnamedComment.FindStringSubmatch(text); m != nil && (resembles(m[1], "tenure") || resembles(m[1], "scheduler")) {
-		p.warnf(p.at, `a comment that begins with %q sets no options; write "# scheduler:"`, m[1])
-	}
+	p.warnOfWrongPrefix(text)
 	// Options must not slide from an entry that was switched off to the next
 	// one, which would take over its name and its history.
 	if p.pending != nil && startsWithSchedule(strings.TrimLeft(text, "#")) {

@@ -125,23 +125,6 @@ func (c *optionComments) setters() map[string]func(string) error {
 	}
 }
 
-// isProse reports whether what follows "# scheduler:" is a remark, and no attempt
-// at a setting such as "timeout 1h" or "pause-on-falure".
-func isProse(text string) bool {
-	words := strings.Fields(text)
-	if len(words) == 0 || strings.Contains(text, "=") {
-		return false
-	}
-	first := strings.TrimSuffix(words[0], ":")
-	option := nearest(first, new(optionComments).setters())
-	return !resembles(first, option) || len(words) > 2 && option != "pause-on-failure" && first == words[0]
-}
-
-// resembles reports whether word is the wanted one, but for its case and a slip or two.
-func resembles(word, wanted string) bool {
-	return levenshtein.ComputeDistance(strings.ToLower(word), wanted) <= min(len(wanted)/3, 2)
-}
-
 // options takes what follows "# scheduler:".
 func (p *fileParser) options(text string) {
 	if p.pending == nil {
