@@ -31,7 +31,8 @@ func shardKeys() []shardKey {
 func newCluster(t *testing.T) *set {
 	t.Helper()
 	// A chunk cannot return to a shard until that has deleted its old copy, by default after 15 minutes or more.
-	s := setOf(t, mongotest.Start(t, mongod.WithShards(2), mongod.WithRouters(2), mongod.WithArgs("--setParameter=orphanCleanupDelaySecs=0")))
+	s := setOf(t, mongotest.Start(t, mongod.WithShards(2), mongod.WithRouters(2),
+		mongod.WithArgs(frequentCheckpoints, "--setParameter=orphanCleanupDelaySecs=0")))
 	for _, key := range shardKeys() {
 		_, err := s.routers[0].Command(t.Context(), bson.D{{Key: "shardCollection", Value: key.namespace}, {Key: "key", Value: bson.M{key.field: "hashed"}}})
 		must(t, err)

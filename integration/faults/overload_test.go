@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
-// overload floods the primary, or a shard, with queries that burn its CPU and with large writes.
+// overload floods the primary, or a shard, with queries that burn its CPU and with writes.
 func overload(s strike) (time.Time, func()) {
 	const readers, writers = 48, 16
 	var coll *mongo.Collection
@@ -41,7 +41,7 @@ func overload(s strike) (time.Time, func()) {
 			// The server may fail any of these, and may even lose an election over them.
 			for ctx.Err() == nil {
 				if i < writers {
-					_, _ = coll.ReplaceOne(ctx, bson.M{"_id": i}, bson.M{"text": strings.Repeat(rand.Text(), 1000)}, options.Replace().SetUpsert(true))
+					_, _ = coll.ReplaceOne(ctx, bson.M{"_id": i}, bson.M{"text": strings.Repeat(rand.Text(), 100)}, options.Replace().SetUpsert(true))
 				} else if _, err := coll.Aggregate(ctx, sum); err == nil {
 					answer()
 				}

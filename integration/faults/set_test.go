@@ -39,6 +39,9 @@ func setOf(t *testing.T, server *mongod.Server) *set {
 	return s
 }
 
+// A restart and a rollback replay all writes since the last checkpoint, by default those of up to a minute.
+const frequentCheckpoints = "--syncdelay=2"
+
 func newSet(t *testing.T, electionTimeout time.Duration) *set {
 	t.Helper()
 	// The two timeouts that keep a secondary syncing from a frozen primary are in their default proportion to the election's.
@@ -48,7 +51,7 @@ func newSet(t *testing.T, electionTimeout time.Duration) *set {
 		{Key: "heartbeatIntervalMillis", Value: 500},
 	}
 	server := mongotest.Start(t, mongod.WithMembers(3), mongod.WithSettings(settings),
-		mongod.WithArgs("--setParameter=oplogNetworkTimeoutBufferSeconds="+seconds(electionTimeout/2)))
+		mongod.WithArgs(frequentCheckpoints, "--setParameter=oplogNetworkTimeoutBufferSeconds="+seconds(electionTimeout/2)))
 	s := setOf(t, server)
 	s.relays = newRelays(t, s.members)
 	t.Cleanup(func() { _ = server.Stop() }) // before the relays, which wait for its connections to end
