@@ -40,7 +40,7 @@ type fencedTransaction struct {
 	fences, locks *mongo.Collection // on the session's client
 	session       *mongo.Session
 
-	blocked       bool // the last attempt met another transaction on the fence
+	blocked       bool // the last attempt met another transaction on the fence, which aborted it
 	deletesNotice bool // the last attempt does, if it commits
 }
 
@@ -81,7 +81,8 @@ func (t *fencedTransaction) run(ctx context.Context, fn func(context.Context) er
 		if !again || time.Now().After(giveUp) {
 			return err
 		}
-		if t.blocked {
+		// On a sharded cluster, a transaction can be left on a shard that has the caller's data and not the fence.
+		if driver.HasCode(err, driver.CodeWriteConflict) {
 			_ = t.store.killAbandoned(ctx, t.fences, t.name) // Failing that, MongoDB aborts it in the end.
 		}
 		if !driver.Sleep(ctx, driver.Backoff(n, maxBackoff)) {
@@ -99,6 +100,7 @@ func (t *fencedTransaction) run(ctx context.Context, fn func(context.Context) er
 func (t *fencedTransaction) fence(ctx context.Context) error {
 	touch := bson.D{{Key: "$inc", Value: field("transactions", int64(1))}, {Key: "$currentDate", Value: field("usedAt", true)}}
 	_, err := t.fences.UpdateOne(ctx, field("_id", t.name), touch, options.UpdateOne().SetUpsert(true))
+	t.deletesNotice = false
 	if t.blocked = driver.HasCode(err, driver.CodeWriteConflict); err != nil {
 		return err
 	}
@@ -130,6 +132,9 @@ func (t *fencedTransaction) close(ctx context.Context, outcome error, held func(
 	switch {
 	case errors.Is(outcome, driver.ErrCommitUnknown):
 		_ = t.session.AbortTransaction(ctx) // It may still be open, so the notice stays.
+		return
+	case outcome != nil && !t.blocked && !t.deletesNotice:
+		// Its abort may have failed, or have overtaken its first write, and nothing would show that.
 		return
 	case outcome != nil || !t.deletesNotice:
 		// This waits for a transaction that could not be aborted, and so fails.

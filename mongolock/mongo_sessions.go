@@ -16,7 +16,7 @@ import (
 // A transaction that a dead or frozen holder left open blocks the fence, and all
 // else that it wrote, until its session is killed. So a holder says beforehand
 // which session it uses, in a notice among the fences, and a successor that
-// finds the fence blocked kills the sessions of claims that are gone.
+// meets a conflict kills the sessions of claims that are gone.
 
 // A notice says that a claim may have a transaction open on a session.
 type notice struct {

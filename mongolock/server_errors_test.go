@@ -153,6 +153,72 @@ func TestSuccessorAbortsAnAbandonedTransaction(t *testing.T) {
 	}
 }
 
+// succeedSoon fails unless a successor commits sooner than MongoDB would abort what is in its way.
+func succeedSoon(t *testing.T, c *mongolock.Client, coll *mongo.Collection) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+	defer cancel()
+	ok(t, appendInTransaction(ctx, acquire(t, c, "list"), coll, "successor", func() {}))
+	wantItems(t, coll, "successor")
+}
+
+// The abort finds nothing to abort, and the transaction begins after its holder has given up on it.
+func TestSuccessorAbortsATransactionWhoseFirstWriteCameLate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	lease, coll := acquire(t, r.shaky, "list", lasting), newList(t, r.db)
+	ctx, cancel := context.WithCancel(t.Context())
+	notice, fence := r.network.HoldRequest("update locks.fences"), r.network.HoldRequest("update locks.fences")
+	result := make(chan error, 1)
+	go func() { result <- lease.Transaction(ctx, func(context.Context) error { return nil }) }()
+	mongotest.Receive(t, "the notice", notice.Caught())
+	notice.Release()
+	mongotest.Receive(t, "the write to the fence", fence.Caught())
+	cancel()
+	wantErr(t, mongotest.Receive(t, "Transaction to return", result), context.Canceled)
+	fence.Release()
+	mongotest.Receive(t, "the late write's answer", fence.Answered())
+	ok(t, lease.Release(t.Context()))
+	succeedSoon(t, r.steady, coll)
+}
+
+func TestSuccessorAbortsATransactionWhoseAbortWasRefused(t *testing.T) {
+	t.Parallel()
+	db := mongotest.DB(t)
+	c, coll := open(t, db), newList(t, db)
+	revoked := acquire(t, c, "list", lasting)
+	_, err := db.Collection("locks").UpdateByID(t.Context(), "list", bson.M{"$set": bson.M{"claims": bson.M{}}})
+	ok(t, err)
+	const rateLimitExceeded = 462
+	off := mongotest.FailCommand(t, db, mongotest.Failure{Commands: []string{"abortTransaction"}, ErrorCode: rateLimitExceeded})
+	wantErr(t, appendInTransaction(t.Context(), revoked, coll, "revoked", func() {}), mongolock.ErrFenced)
+	off()
+	succeedSoon(t, open(t, db), coll)
+}
+
+// A shard that restarts forgets its part of a transaction, and the other shard keeps its own.
+func TestSuccessorAbortsATransactionThatIsLeftOnlyOnTheShardWithTheData(t *testing.T) {
+	t.Parallel()
+	server := mongotest.Start(t, mongod.WithShards(2))
+	uri := mongotest.URIOn(t, server)
+	db := mongotest.Connect(t, uri)
+	data := db.Client().Database("data")
+	for name, shard := range map[string]string{db.Name(): "shard0", data.Name(): "shard1"} {
+		ok(t, db.Client().Database("admin").RunCommand(t.Context(), bson.D{{Key: "enableSharding", Value: name}, {Key: "primaryShard", Value: shard}}).Err())
+	}
+	c, coll := open(t, db), newList(t, data)
+	frozen := acquire(t, c, "list", lasting)
+	err := frozen.Transaction(t.Context(), func(ctx context.Context) error {
+		ok(t, appendUnfenced(ctx, frozen, coll, "frozen", func() {}))
+		_, err := server.Members()[0].Command(t.Context(), bson.D{{Key: "killAllSessions", Value: bson.A{}}})
+		ok(t, err)
+		ok(t, frozen.Release(t.Context()))
+		succeedSoon(t, c, coll)
+		return nil
+	})
+	wantErr(t, err, mongolock.ErrFenced)
+}
+
 func TestTransactionsOfValidLeasesAreLeftAloneAndLeaveOnlyTheFence(t *testing.T) {
 	t.Parallel()
 	var sent mongotest.Recorder
