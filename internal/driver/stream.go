@@ -101,11 +101,8 @@ func (s Stream) relay(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), CancelGrace/2)
-		defer cancel()
-		_ = events.Close(ctx) // The server drops an abandoned cursor by itself.
-	}()
+	cursor := events.ID()
+	defer func() { s.close(ctx, events, cursor) }()
 	var calls atomic.Int64
 	ctx, stop := guardPool(ctx, s.Collection.Database(), &calls)
 	defer stop()
@@ -113,6 +110,7 @@ func (s Stream) relay(ctx context.Context) (time.Duration, error) {
 	s.Opened()
 	for err == nil {
 		calls.Add(1)
+		cursor = events.ID()
 		if err = s.next(ctx, events); err == nil && s.Drained != nil && events.RemainingBatchLength() == 0 {
 			s.Drained(ctx)
 		}
@@ -121,6 +119,24 @@ func (s Stream) relay(ctx context.Context) (time.Duration, error) {
 		err = cause
 	}
 	return time.Since(opened), err
+}
+
+// close does not try long, since the server drops an abandoned cursor by itself.
+func (s Stream) close(ctx context.Context, events *mongo.ChangeStream, cursor int64) {
+	interrupted := ctx.Err() != nil && events.ID() == 0
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), CancelGrace/2)
+	defer cancel()
+	_ = events.Close(ctx)
+	if !interrupted || cursor == 0 {
+		return
+	}
+	// The driver forgets the cursor of a call that was interrupted, and the server would go on reading
+	// the oplog for it until Await has passed.
+	name := s.Collection.Name()
+	if s.WholeDatabase {
+		name = "$cmd.aggregate"
+	}
+	_ = s.Collection.Database().RunCommand(ctx, bson.D{{Key: "killCursors", Value: name}, {Key: "cursors", Value: bson.A{cursor}}})
 }
 
 func (s Stream) open(ctx context.Context) (*mongo.ChangeStream, error) {
