@@ -29,6 +29,7 @@ type Store struct {
 	sharded                      bool
 	runs, schedules, nodes, meta *mongo.Collection
 	rates                        *mongo.Collection
+	latestRuns                   *mongo.Collection // the runs, with writes that a majority may not have yet
 	ratesIndexed                 atomic.Bool
 	indexes                      atomic.Pointer[indexNames]
 	inserts                      *batcher[*store.Run, store.Inserted]
@@ -56,6 +57,7 @@ func Open(ctx context.Context, db *mongo.Database, namespace string, timeout tim
 		Locks: collection("locks"), runs: collection("runs"), schedules: collection("schedules"),
 		nodes: collection("nodes"), meta: collection("meta"), rates: collection("rates"),
 	}
+	m.latestRuns = m.runs.Clone(options.Collection().SetReadConcern(readconcern.Local()))
 	m.inserts = &batcher[*store.Run, store.Inserted]{flush: m.insert, timeout: timeout}
 	m.updates = &batcher[write, bool]{flush: m.writeTogether, timeout: timeout}
 

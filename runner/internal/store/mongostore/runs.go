@@ -35,6 +35,10 @@ func (m *Store) GetOutcome(ctx context.Context, id string) (*store.Run, error) {
 
 // SaveStep implements store.Runs.
 func (m *Store) SaveStep(ctx context.Context, h store.Hold, s store.StepWrite) (bool, error) {
+	return m.writeRepeatable(ctx, stepWrite(h, s))
+}
+
+func stepWrite(h store.Hold, s store.StepWrite) write {
 	field := "steps." + s.Key
 	w := write{hold: h}
 	if !s.Step.Ended() && !s.Reopen {
@@ -70,21 +74,22 @@ func (m *Store) SaveStep(ctx context.Context, h store.Hold, s store.StepWrite) (
 		}
 		update = append(update, bson.E{Key: "$unset", Value: unset})
 	}
-	return m.writeRepeatable(ctx, w, append(update, bson.E{Key: "$set", Value: set}))
+	if len(set) == 1 && len(update) == 0 {
+		w.step = &s
+	}
+	w.update = append(update, bson.E{Key: "$set", Value: set})
+	return w
 }
 
 // SaveProgress implements store.Runs.
 func (m *Store) SaveProgress(ctx context.Context, h store.Hold, p store.Progress) (bool, error) {
 	notOvertaken := bson.D{{Key: "progress.seq", Value: notAbove(p.Seq)}}
-	return m.writeRepeatable(ctx, write{hold: h, conditions: notOvertaken}, bson.D{{Key: "$set", Value: bson.M{"progress": p}}})
+	return m.writeRepeatable(ctx, write{hold: h, conditions: notOvertaken, update: bson.D{{Key: "$set", Value: bson.M{"progress": p}}}})
 }
 
 // Move implements store.Runs.
 func (m *Store) Move(ctx context.Context, move store.Move) (moved bool, err error) {
-	w := write{hold: move.From, move: &move}
-	if move.Version != nil {
-		w.conditions = bson.D{{Key: "version", Value: *move.Version}}
-	}
+	w := moveWrite(move)
 	if move.From.State == store.Running {
 		if sure, err := m.updates.do(ctx, w); !refusedOne(err) {
 			return sure, err
@@ -96,29 +101,49 @@ func (m *Store) Move(ctx context.Context, move store.Move) (moved bool, err erro
 	return moved, err
 }
 
-func updateOf(move store.Move) bson.D {
-	to := move.To
-	update := bson.D{{Key: "$set", Value: struct {
-		store.Status `bson:",inline"`
-		Format       int    `bson:"v,omitempty"`
-		Next         bson.M `bson:",inline"`
-	}{to, move.Format, continuation(move.Next)}}}
-	var unset bson.D
+func moveWrite(move store.Move) write {
+	w := write{hold: move.From, move: &move}
+	if move.Version != nil {
+		w.conditions = bson.D{{Key: "version", Value: *move.Version}}
+	}
+	return w
+}
+
+// movedFields is what a move sets.
+type movedFields struct {
+	store.Status `bson:",inline"`
+	Format       int    `bson:"v,omitempty"`
+	Next         bson.M `bson:",inline"`
+}
+
+func fieldsOf(move store.Move) movedFields {
+	return movedFields{move.To, move.Format, continuation(move.Next)}
+}
+
+// droppedBy gives the fields that a move removes.
+func droppedBy(move store.Move) (dropped []string) {
 	dropIf := func(gone bool, fields ...string) {
-		for _, field := range fields {
-			if gone {
-				unset = append(unset, bson.E{Key: field, Value: ""})
-			}
+		if gone {
+			dropped = append(dropped, fields...)
 		}
 	}
-	dropIf(to.Queue == "", "queue", "due")
-	dropIf(!to.Slot, "slot")
+	dropIf(move.To.Queue == "", "queue", "due")
+	dropIf(!move.To.Slot, "slot")
 	dropIf(move.Reported, "relay")
 	dropIf(move.Reopen, "failures", "streak", "startedAt", "failure", "handled", "endedAt", "expiresAt", "cancel", "logged")
 	dropIf(move.Next != nil, "failures", "streak", "startedAt", "logged", "progress")
 	dropIf(move.Next != nil && len(move.Next.Steps) == 0, "steps")
 	for _, key := range move.Forget {
-		dropIf(true, "steps."+key)
+		dropped = append(dropped, "steps."+key)
+	}
+	return dropped
+}
+
+func updateOf(move store.Move) bson.D {
+	update := bson.D{{Key: "$set", Value: fieldsOf(move)}}
+	var unset bson.D
+	for _, field := range droppedBy(move) {
+		unset = append(unset, bson.E{Key: field, Value: ""})
 	}
 	if len(unset) > 0 {
 		update = append(update, bson.E{Key: "$unset", Value: unset})

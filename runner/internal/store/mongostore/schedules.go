@@ -68,22 +68,9 @@ func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, 
 		return nil, nil
 	}
 	rev := uuid.NewString()
-	models, names := make([]mongo.WriteModel, len(schedules)), make([]string, len(schedules))
-	for i, s := range schedules {
-		filter := bson.D{{Key: "_id", Value: s.Name}, {Key: "rev", Value: s.Rev}}
-		if term != 0 {
-			filter = append(filter, bson.E{Key: "leader", Value: bson.M{"$lte": term}})
-		}
-		created := s.Rev == ""
-		s.Stamp(rev, term, edit)
-		if names[i] = s.Name; created {
-			models[i] = mongo.NewInsertOneModel().SetDocument(s)
-		} else {
-			models[i] = mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(scheduleUpdate(s, edit))
-		}
-	}
+	models := m.scheduleStatements(schedules, rev, term, edit)
 	var result *mongo.BulkWriteResult
-	err := m.transactions.batch(ctx, len(models), func(ctx context.Context) (err error) {
+	err := m.transactions.batch(ctx, len(schedules), func(ctx context.Context) (err error) {
 		result, err = m.schedules.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
 		return err
 	})
@@ -96,19 +83,59 @@ func (m *Store) SaveSchedules(ctx context.Context, schedules []*store.Schedule, 
 	case len(schedules) == 1: // More may have been written by a transaction whose answer was lost.
 		return nil, nil
 	}
-	return m.findSchedules(ctx, bson.M{"_id": in(names), "rev": rev}, options.Find())
+	return m.findSchedules(ctx, bson.M{"_id": in(mapped(schedules, nameOf)), "rev": rev}, options.Find())
 }
 
-func scheduleUpdate(s *store.Schedule, edit bool) bson.M {
+func nameOf(s *store.Schedule) string { return s.Name }
+
+// scheduleStatements stamps the schedules, and gives the writes that store those that nobody has changed.
+func (m *Store) scheduleStatements(schedules []*store.Schedule, rev string, term int64, edit bool) []mongo.WriteModel {
+	read := make(map[string]string, len(schedules))
+	var models []mongo.WriteModel
+	var stored []*store.Schedule
+	for _, s := range schedules {
+		read[s.Name] = s.Rev
+		if s.Stamp(rev, term, edit); read[s.Name] == "" {
+			models = append(models, mongo.NewInsertOneModel().SetDocument(s))
+		} else {
+			stored = append(stored, s)
+		}
+	}
+	if len(stored) >= minTable && term != 0 && !edit && !m.sharded {
+		t := tableOf(stored, nameOf)
+		unchanged := bson.M{"$eq": bson.A{"$rev", column(t, func(s *store.Schedule) string { return read[s.Name] })}}
+		stillPending := those(orEmpty("begun"), bson.M{"$in": bson.A{"$$this", column(t, pendingTicks)}})
+		return append(models, t.update(bson.M{"$and": bson.A{unchanged, bson.M{"$lte": bson.A{"$leader", term}}}},
+			overwrite(column(t, firedFields), bson.M{"begun": bson.M{"$cond": bson.A{"$begun", stillPending, "$$REMOVE"}}})))
+	}
+	for _, s := range stored {
+		filter, set := bson.D{{Key: "_id", Value: s.Name}, {Key: "rev", Value: read[s.Name]}}, firedFields(s)
+		if term != 0 {
+			filter = append(filter, bson.E{Key: "leader", Value: bson.M{"$lte": term}})
+		}
+		if edit {
+			set = append(set, bson.E{Key: "edit", Value: s.Edit}, bson.E{Key: "spec", Value: s.Spec})
+		}
+		update := bson.M{"$set": set, "$pull": bson.M{"begun": bson.M{"$nin": pendingTicks(s)}}}
+		models = append(models, mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(update))
+	}
+	return models
+}
+
+// firedFields is what every save of a schedule sets.
+func firedFields(s *store.Schedule) bson.D {
+	return bson.D{
+		{Key: "v", Value: s.Format}, {Key: "rev", Value: s.Rev}, {Key: "leader", Value: s.Leader},
+		{Key: "firing", Value: s.Firing}, {Key: "due", Value: s.Due}, {Key: "slotless", Value: s.Slotless},
+	}
+}
+
+func pendingTicks(s *store.Schedule) []time.Time {
 	pending := make([]time.Time, len(s.Firing.Pending))
 	for i, tick := range s.Firing.Pending {
 		pending[i] = tick.At
 	}
-	set := bson.M{"v": s.Format, "rev": s.Rev, "leader": s.Leader, "firing": s.Firing, "due": s.Due, "slotless": s.Slotless}
-	if edit {
-		set["edit"], set["spec"] = s.Edit, s.Spec
-	}
-	return bson.M{"$set": set, "$pull": bson.M{"begun": bson.M{"$nin": pending}}}
+	return pending
 }
 
 // MarkBegun implements store.Schedules, with one statement for all the schedules that share a tick.

@@ -10,8 +10,10 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
+// search need not wait for a majority, because a claim checks everything again. So it passes over the
+// runs of a claim that is still being replicated.
 func (m *Store) search(ctx context.Context, s store.Search, filter bson.M, opts *options.FindOptionsBuilder) ([]store.Candidate, error) {
-	return findAll[store.Candidate](ctx, m.runs, claimable(filter, s.By, s.Except), opts.SetLimit(int64(s.Limit)).SetProjection(candidateFields()))
+	return findAll[store.Candidate](ctx, m.latestRuns, claimable(filter, s.By, s.Except), opts.SetLimit(int64(s.Limit)).SetProjection(candidateFields()))
 }
 
 // claimable narrows a filter to the runs that this code can claim by a time.

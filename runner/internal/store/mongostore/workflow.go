@@ -12,7 +12,7 @@ import (
 func (m *Store) SaveQuery(ctx context.Context, h store.Hold, q store.Query) (bool, error) {
 	field := "queries." + store.KeyOf(q.Name)
 	notOvertaken := bson.D{{Key: field + ".seq", Value: notAbove(q.Seq)}}
-	return m.writeRepeatable(ctx, write{hold: h, conditions: notOvertaken}, bson.D{{Key: "$set", Value: bson.M{field: q}}})
+	return m.writeRepeatable(ctx, write{hold: h, conditions: notOvertaken, update: bson.D{{Key: "$set", Value: bson.M{field: q}}}})
 }
 
 func notAbove[N int | int64](n N) bson.M { return bson.M{"$not": bson.M{"$gt": n}} }

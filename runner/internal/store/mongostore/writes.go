@@ -3,7 +3,6 @@ package mongostore
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -17,10 +16,12 @@ import (
 type write struct {
 	hold       store.Hold
 	conditions bson.D
-	// The update is encoded only when it is sent, and once for all the moves that are alike.
-	update      bson.D
+	// A move is encoded only when it is sent, and once for all that are alike.
 	move        *store.Move
+	update      bson.D
 	arrayFilter bson.M
+	// step is set if the update stores this memo and does nothing else.
+	step *store.StepWrite
 }
 
 func (w write) document() bson.D {
@@ -28,12 +29,6 @@ func (w write) document() bson.D {
 		return updateOf(*w.move)
 	}
 	return w.update
-}
-
-// like reports whether two moves differ only in their run.
-func like(a, b store.Move) bool {
-	a.From.ID = b.From.ID
-	return reflect.DeepEqual(a, b)
 }
 
 func held(h store.Hold) bson.D {
@@ -56,8 +51,7 @@ func matched(result *mongo.UpdateResult, err error) (bool, error) {
 
 // writeRepeatable sends the write with those of other callers. The server counts matches only for
 // the whole batch, so a write of a doubtful one is sent again on its own.
-func (m *Store) writeRepeatable(ctx context.Context, w write, update bson.D) (bool, error) {
-	w.update = update
+func (m *Store) writeRepeatable(ctx context.Context, w write) (bool, error) {
 	if sure, err := m.updates.do(ctx, w); sure || err != nil && !refusedOne(err) {
 		return sure, err
 	}
@@ -82,48 +76,4 @@ func (m *Store) writeTogether(ctx context.Context, writes []write) ([]bool, erro
 		return nil, err
 	}
 	return slices.Repeat([]bool{result.MatchedCount == int64(len(writes))}, len(writes)), nil
-}
-
-// statements makes one statement of writes that differ only in their run, as the ends of short runs
-// from one claim do. Every statement is an updateMany, for which the server keeps no record against
-// retries: the runner repeats these writes itself.
-//
-// On a sharded cluster each write keeps its own statement. One that spans shards can match a run
-// on both sides of a chunk's migration, and the second match would pass for that of a refused write.
-func (m *Store) statements(writes []write) []mongo.WriteModel {
-	type statement struct {
-		write
-		ids []string
-	}
-	type likeness struct {
-		claim, output string
-		due, endedAt  int64
-	}
-	var statements []*statement
-	latest := map[likeness]*statement{}
-	for _, w := range writes {
-		s := &statement{w, []string{w.hold.ID}}
-		if w.move != nil && !m.sharded {
-			key := likeness{w.hold.Claim, w.move.To.Output, w.move.To.Due.UnixMilli(), w.move.To.EndedAt.UnixMilli()}
-			if other := latest[key]; other != nil && like(*other.move, *w.move) {
-				other.ids = append(other.ids, w.hold.ID)
-				continue
-			}
-			latest[key] = s
-		}
-		statements = append(statements, s)
-	}
-	models := make([]mongo.WriteModel, len(statements))
-	for i, s := range statements {
-		runs := byID(s.hold.ID)
-		if len(s.ids) > 1 {
-			runs = bson.D{{Key: "_id", Value: in(s.ids)}}
-		}
-		model := mongo.NewUpdateManyModel().SetFilter(slices.Concat(runs, held(s.hold), s.conditions)).SetUpdate(s.document()).SetHint(idIndex)
-		if s.arrayFilter != nil {
-			model.SetArrayFilters([]any{s.arrayFilter})
-		}
-		models[i] = model
-	}
-	return models
 }

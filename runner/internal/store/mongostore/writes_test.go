@@ -73,17 +73,17 @@ func TestLikeWritesShareAStatementAndKeepTheirConditions(t *testing.T) {
 	t.Parallel()
 	var sent mongotest.Recorder
 	m := open(t, mongotest.Connect(t, mongotest.URIOn(t, mongotest.Start(t)), sent.Options()))
-	claimed(t, m, "mine", "a", "b", "c", "untouched")
+	claimed(t, m, "mine", "a", "b", "c", "d", "e", "untouched")
 	claimed(t, m, "another's", "lost")
 
-	if sure := markTogether(t, m, "a", "b"); slices.Contains(sure, false) {
-		t.Errorf("two writes that were applied are reported as %v", sure)
+	if sure := markTogether(t, m, "a", "b", "d"); slices.Contains(sure, false) {
+		t.Errorf("three writes that were applied are reported as %v", sure)
 	}
 	statements, err := sent.Commands("update")[0].Body.Lookup("updates").Array().Values()
 	if check(t, err); len(statements) != 1 {
-		t.Errorf("two like writes took %d statements", len(statements))
+		t.Errorf("three like writes took %d statements", len(statements))
 	}
-	if sure := markTogether(t, m, "c", "lost"); slices.Contains(sure, true) {
+	if sure := markTogether(t, m, "c", "e", "lost"); slices.Contains(sure, true) {
 		t.Errorf("a batch with a write to another's run is reported as %v", sure)
 	}
 	for id, want := range map[string]bool{"a": true, "b": true, "c": true, "lost": false, "untouched": false} {
