@@ -17,8 +17,9 @@ type attempts struct {
 	site *site
 	// busy counts the attempts, and whatever may yet make one.
 	busy sync.WaitGroup
-	// posts counts the messages heard of, for a claim to see whether it may have missed one.
-	posts atomic.Int64
+	// posts counts the messages heard of, by a hash of their runs' ids. A claim sees from it whether it may
+	// have missed one.
+	posts [1024]atomic.Int32
 
 	mu sync.Mutex
 	// byRun has two for a run whose earlier attempt has lost it, and not yet returned.
@@ -82,9 +83,18 @@ func (h *attempts) holds(id string) bool {
 	return len(h.byRun[id]) > 0
 }
 
+func (h *attempts) postsTo(id string) *atomic.Int32 { return &h.posts[hash(id)%uint64(len(h.posts))] }
+
+// postedToAny tells the claims that are on their way that any run may have had a message.
+func (h *attempts) postedToAny() {
+	for i := range h.posts {
+		h.posts[i].Add(1)
+	}
+}
+
 // posted tells a run's attempt of a message.
 func (h *attempts) posted(id string) {
-	h.posts.Add(1)
+	h.postsTo(id).Add(1)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, a := range h.byRun[id] {

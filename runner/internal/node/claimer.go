@@ -51,8 +51,8 @@ type claimed struct {
 }
 
 // execute claims the runs and begins their attempts. Each ticket is given back when it is of no more
-// use. It reports whether any run had gone to another node.
-func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost bool, _ error) {
+// use. It returns how many of the runs had gone to another node.
+func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost int, _ error) {
 	claim := store.Claim{Queues: []store.Queue{store.AnyNode, store.AnyTurn}}
 	waiting := make(map[string]admittedRun, len(admitted))
 	for _, run := range admitted {
@@ -93,7 +93,7 @@ func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost bool, 
 	for _, run := range waiting {
 		run.ticket.giveBack()
 	}
-	return len(waiting) > 0, err
+	return len(waiting), err
 }
 
 // settle claims runs for attempts that call no job, and so need no ticket.
@@ -129,7 +129,10 @@ func (c *claimer) finish(a *attempt.Attempt, run *store.Run) {
 // node would lapse and cost the run an attempt.
 func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
 	s := c.site
-	sent, posts := time.Now(), c.attempts.posts.Load()
+	sent, posts := time.Now(), make(map[string]int32, len(claim.IDs))
+	for _, id := range claim.IDs {
+		posts[id] = c.attempts.postsTo(id).Load()
+	}
 	claim.Lease.Claim, claim.Lease.Node, claim.Lease.ClaimedAt = claim.Lease.Claim+uuid.NewString(), s.Name, s.clock.Now()
 	earlier := c.cache.take(claim.IDs)
 	claim.Known = make(map[string]store.Known, len(earlier))
@@ -150,10 +153,8 @@ func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
 	got := make([]claimed, len(runs))
 	for i, run := range runs {
 		got[i] = claimed{c.attempts.add(catalog.job(run.Job), run, sent), run}
-	}
-	if c.attempts.posts.Load() != posts { // One of the messages meanwhile may have been for these runs.
-		for _, a := range got {
-			wake.Nudge(a.Journal.Posted())
+		if c.attempts.postsTo(run.ID).Load() != posts[run.ID] { // A message may have come after the read.
+			wake.Nudge(got[i].Journal.Posted())
 		}
 	}
 	return got, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/order"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
@@ -25,8 +26,7 @@ type dispatcher struct {
 	// Only Run's goroutine has these.
 	picker *order.Picker
 	survey survey
-	// left has the runs of a backlog that were left to other nodes, and since when.
-	left map[string]time.Time
+	shares shares
 	// aside has the jobs that met a limit while more runs were due, until a search has seen past them. A
 	// limit that has room again sooner than a claim takes would else let its backlog fill every page.
 	aside map[string]bool
@@ -54,7 +54,7 @@ func (d *dispatcher) hear(e store.Event) {
 		d.alarm.Ring()
 	case e.Due.IsZero() || e.Queue == store.Held || e.Job != "" && d.site.Catalog().Jobs[e.Job] == nil:
 	case !e.Queue.NeedsLeader():
-		d.standby.expect(e, d.peers.delay(e.ID))
+		d.standby.expect(e, d.delay(store.Candidate{ID: e.ID}))
 	case d.admission.leadership.leads():
 		d.alarm.Set(e.Due)
 	}
@@ -84,11 +84,23 @@ func (d *dispatcher) look(ctx context.Context) error {
 	}
 	admitted := d.admission.rates.reserve(ctx, b)
 	// What was admitted before an error is in the right order all the same.
-	if d.admission.searched(more); len(admitted) > 0 {
-		lost, claimErr := d.claims.execute(catalog, admitted)
-		if err = errors.Join(err, claimErr); lost {
-			d.alarm.Ring()
-		}
+	if d.admission.searched(more); len(admitted) == 0 {
+		return err
+	}
+	return errors.Join(err, d.claim(ctx, catalog, admitted, more))
+}
+
+func (d *dispatcher) claim(ctx context.Context, catalog *Catalog, admitted []admittedRun, backlog bool) error {
+	if backlog {
+		d.site.poller.Backlog(len(admitted) * (d.peers.alike() + 1))
+	}
+	began := time.Now()
+	lost, err := d.claims.execute(catalog, admitted)
+	if lost > 0 {
+		d.alarm.Ring()
+	}
+	if backlog && err == nil {
+		driver.Sleep(ctx, d.shares.backoff(time.Since(began), lost, len(admitted)))
 	}
 	return err
 }
@@ -108,11 +120,7 @@ func (d *dispatcher) fill(ctx context.Context, b *batch, s store.Search) (more b
 
 // search returns the runs to try for, the first to take first, and reports whether more are due.
 func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ []store.Candidate, more bool, err error) {
-	// Nodes that all took the first runs would take the same, so each reads more and prefers its share.
-	const maxShares, spare = 4, 8
-	if s.Limit = wanted; d.peers.alike() > 0 {
-		s.Limit = (wanted + spare) * min(d.peers.alike()+1, maxShares)
-	}
+	s.Limit = d.shares.reach(wanted)
 	s.By, s.Except = d.site.clock.Now().Add(d.site.poller.Idle()), d.claims.skipped()
 	if s.Jobs, more, err = d.withWork(ctx, s); err != nil || len(s.Jobs) == 0 {
 		return nil, false, err
@@ -120,15 +128,10 @@ func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ 
 	found, err := d.site.Store.Candidates(ctx, s)
 	due := dueNow(found, d.site.clock.Now(), d.alarm)
 	if len(due) == s.Limit || more {
-		own, others := d.share(due)
-		if len(own) == 0 { // The next search follows at once, so it need not fill up with others' runs.
-			own = others
-		}
-		return own, len(due) > 0, err
+		return d.shares.ownFirst(due), len(due) > 0, err
 	}
 	d.survey = survey{}
-	own, others := d.share(d.ripe(due))
-	return append(own, others...), false, err
+	return d.shares.ownFirst(d.ripe(due)), false, err
 }
 
 // withWork narrows a search to as many jobs as one query can take, and reports whether it left out
@@ -178,11 +181,12 @@ func dueNow(runs []store.Candidate, now time.Time, alarm *wake.Alarm) []store.Ca
 	})
 }
 
+// delay is how long a run outside a backlog is left to other nodes. Nodes that poll are spread out already.
 func (d *dispatcher) delay(run store.Candidate) time.Duration {
-	if run.Queue == store.Leader {
+	if !d.site.poller.Live() {
 		return 0
 	}
-	return d.peers.delay(run.ID)
+	return d.shares.delay(run)
 }
 
 // ripe leaves out the runs that another node is to try for first, and comes back to them.
@@ -191,23 +195,4 @@ func (d *dispatcher) ripe(due []store.Candidate) []store.Candidate {
 		due[i].Due = run.Due.Add(d.delay(run))
 	}
 	return dueNow(due, d.site.clock.Now(), d.alarm)
-}
-
-// share sets apart the runs of a backlog that another node is to try for first, unless that one has had
-// its time.
-func (d *dispatcher) share(due []store.Candidate) (own, others []store.Candidate) {
-	now, left := time.Now(), map[string]time.Time{}
-	for _, run := range due {
-		since, known := d.left[run.ID]
-		if !known {
-			since = now
-		}
-		if now.Sub(since) >= d.delay(run) {
-			own = append(own, run)
-		} else {
-			others, left[run.ID] = append(others, run), since
-		}
-	}
-	d.left = left
-	return own, others
 }

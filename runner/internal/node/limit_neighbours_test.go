@@ -2,24 +2,17 @@ package node
 
 import (
 	"context"
-	"log/slog"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/attempt"
-	"github.com/tenure/tenure/runner/internal/control"
-	"github.com/tenure/tenure/runner/internal/lease"
-	"github.com/tenure/tenure/runner/internal/replay"
 	"github.com/tenure/tenure/runner/internal/store"
-	"github.com/tenure/tenure/runner/internal/store/memstore"
-	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 // A distantStore takes longer to read a window, or to claim, than a short window or attempt lasts.
-type distantStore struct{ *memstore.Store }
+type distantStore struct{ store.Store }
 
 func (s distantStore) Windows(ctx context.Context, ids []string) ([]*store.Window, error) {
 	time.Sleep(15 * time.Millisecond)
@@ -32,22 +25,9 @@ func (s distantStore) Claim(ctx context.Context, c store.Claim) ([]*store.Run, e
 }
 
 func (c *cluster) startDistant(concurrency int, jobs ...*attempt.Job) {
-	catalog := NewCatalog()
-	for _, job := range jobs {
-		catalog.Jobs[job.Name] = job
-	}
-	runs := &control.Runs{Store: c.store, Clock: bubbleClock{}, Bus: &wake.Bus{}, TTL: lease.TTL(30 * time.Second), Retention: time.Hour}
-	n := New(c.t.Context(), Config{
-		Store: distantStore{c.store}, Locks: c.locks.NewClient(), Name: "node", Concurrency: concurrency, Catalog: func() *Catalog { return catalog },
-		Env: &attempt.Env{StopTimeout: 2 * time.Second, Env: replay.Env{Runs: runs, Log: slog.New(slog.DiscardHandler)}},
-	})
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := n.Run(c.t.Context()); err != nil {
-			c.t.Error(err)
-		}
-	})
-	c.t.Cleanup(running.Wait)
+	distant := *c
+	distant.store = distantStore{c.store}
+	distant.start(concurrency, jobs...)
 }
 
 func rated(name string, per time.Duration) *attempt.Job {

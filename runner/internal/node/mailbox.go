@@ -28,10 +28,12 @@ func (m *mailbox) missed() {
 }
 
 func (m *mailbox) look(ctx context.Context) error {
-	if !m.behind.Swap(false) && m.site.poller.Live() {
+	switch behind, live := m.behind.Swap(false), m.site.poller.Live(); {
+	case live && !behind:
 		return nil
+	case live: // There will be no next look for the claims that are on their way.
+		m.attempts.postedToAny()
 	}
-	m.attempts.posts.Add(1) // for a claim that is on its way
 	for attempts := range slices.Chunk(m.attempts.all(), maxRenewal) {
 		ids := make([]string, len(attempts))
 		for i, a := range attempts {

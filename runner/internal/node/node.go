@@ -89,7 +89,7 @@ func New(ctx context.Context, cfg Config) *Node {
 	claims, room := &claimer{site: s, attempts: n.attempts, peers: n.peers}, wake.NewAlarm()
 	n.leadership = newLeadership(s, n.peers, room)
 	n.admission = newAdmission(s, n.leadership, room)
-	n.dispatcher = &dispatcher{site: s, alarm: room, admission: n.admission, claims: claims, peers: n.peers}
+	n.dispatcher = &dispatcher{site: s, alarm: room, admission: n.admission, claims: claims, peers: n.peers, shares: shares{peers: n.peers}}
 	n.dispatcher.turns = &turnQueues{site: s, alarm: room, claims: claims, occupied: map[store.Queue]bool{}}
 	n.dispatcher.picker, claims.keys = order.NewPicker(s.Store), n.admission.keys
 	n.dispatcher.standby = &standby{site: s, alarm: wake.NewAlarm(), dispatcher: room, runs: map[string]time.Time{}}

@@ -30,7 +30,7 @@ func (bubbleClock) Sync(context.Context) error { return nil }
 // A cluster is nodes that share a store and locks in memory.
 type cluster struct {
 	t     *testing.T
-	store *memstore.Store
+	store store.Store
 	locks *mongolock.Memory
 }
 

@@ -92,20 +92,19 @@ func (p *peers) anyOlder() bool     { return p.view.Load().older }
 func (p *peers) alike() int         { return len(p.view.Load().alike) }
 
 // delay is how long this node leaves a due run to others. The nodes rank themselves by a hash of the
-// run's id, so that one tries at once and the others only if it stays unclaimed. Nodes that poll are
-// spread out already.
+// run's id, so that one tries at once and the others only if it stays unclaimed.
 func (p *peers) delay(id string) time.Duration {
 	alike := p.view.Load().alike
-	if len(alike) == 0 || !p.site.poller.Live() {
-		return 0
-	}
 	run, rank := hash(id), 0
+	const lastRank = 4
 	for _, peer := range alike {
 		if mix(run^peer) > mix(run^p.self) {
-			rank++
+			if rank++; rank == lastRank {
+				break
+			}
 		}
 	}
-	return min(time.Duration(rank)*250*time.Millisecond, time.Second)
+	return time.Duration(rank) * 250 * time.Millisecond
 }
 
 func hash(text string) uint64 {

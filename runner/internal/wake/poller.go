@@ -22,6 +22,7 @@ type Poller struct {
 	Interval, Timeout, Backoff time.Duration
 
 	live atomic.Bool
+	load load
 
 	mu      sync.Mutex
 	failing map[string]bool // loops whose last look failed
@@ -33,7 +34,7 @@ func (p *Poller) Follow(ctx context.Context, feed store.Feed, bus *Bus, hear fun
 	defer bus.Listen(hear)()
 	missed()
 	var once sync.Once
-	feed.WatchWork(ctx, store.Listener{
+	listener := store.Listener{
 		Event: hear,
 		Live:  func(live bool) { p.live.Store(live); missed() },
 		Refused: func(err error) {
@@ -42,8 +43,13 @@ func (p *Poller) Follow(ctx context.Context, feed store.Feed, bus *Bus, hear fun
 					"the runs and the schedules, and a maxPoolSize of 5 or more", "error", err)
 			})
 		},
-	})
+	}
+	p.load.whileLow(ctx, func(ctx context.Context) { feed.WatchWork(ctx, listener) })
 }
+
+// Backlog is told how many runs the nodes have just claimed from a backlog. While that goes fast, the
+// loops poll.
+func (p *Poller) Backlog(runs int) { p.load.add(runs) }
 
 // Live reports whether events come.
 func (p *Poller) Live() bool { return p.live.Load() }

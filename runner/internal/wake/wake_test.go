@@ -54,3 +54,40 @@ func TestALoopPollsUntilEventsComeAndLogsAnOutageOnce(t *testing.T) {
 		}
 	})
 }
+
+// A feed that notes when it is open.
+type notingFeed struct {
+	store.Feed
+	note func(string)
+}
+
+func (f notingFeed) WatchWork(ctx context.Context, _ store.Listener) {
+	f.note("open")
+	<-ctx.Done()
+	f.note("closed")
+}
+
+func TestTheFeedIsClosedWhileABacklogGoesFast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p Poller
+		var notes []string
+		began := time.Now()
+		go func() {
+			for _, runs := range []int{10, 100} { // for ten seconds each
+				for range 100 {
+					time.Sleep(100 * time.Millisecond)
+					p.Backlog(runs)
+				}
+			}
+		}()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		note := func(what string) {
+			notes = append(notes, fmt.Sprint(what, " ", time.Since(began).Round(5*time.Second)))
+		}
+		p.Follow(ctx, notingFeed{note: note}, &Bus{}, func(store.Event) {}, func() {})
+		if got := strings.Join(notes, ", "); got != "open 0s, closed 10s, open 25s, closed 1m0s" {
+			t.Error(got)
+		}
+	})
+}
