@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
@@ -24,8 +23,6 @@ type Map struct {
 	// Child makes an item's run, as for StartChild. Its error must have halted the pass.
 	Child func(item int) (*store.Run, error)
 }
-
-const pageSize = 100
 
 // A mapping is a pass's work on a Map.
 type mapping struct {
@@ -62,17 +59,16 @@ func (c *Call) Map(ctx context.Context, spec Map) ([]string, error) {
 }
 
 func (m *mapping) load(run *store.Run) {
-	for first := 0; first < m.Items; first += pageSize {
-		if page, stored := run.Steps[store.PageKey(m.key, first/pageSize)]; stored {
-			copy(m.outputs[first:], strings.Split(page.Output, "\n"))
+	for first := 0; first < m.Items; first += store.PageSize {
+		if page, stored := run.Steps[store.PageKey(m.key, first/store.PageSize)]; stored {
+			copy(m.outputs[first:], store.SplitPage(page))
 		}
 	}
 	for key, memo := range run.Steps {
 		if !memo.Item {
 			continue
 		}
-		index, ours := strings.CutPrefix(memo.Name, m.Memo.Name+"/")
-		if item, err := strconv.Atoi(index); ours && err == nil && item < m.Items {
+		if name, item, _ := store.ItemOf(memo.Name); name == m.Memo.Name && item < m.Items {
 			m.open[item] = key
 		}
 	}
@@ -114,7 +110,7 @@ func (m *mapping) round(ctx context.Context) (waiting []string, _ error) {
 	}
 	for ; len(failed) == 0 && len(m.open) < m.Parallel && m.next < m.Items; m.next++ {
 		if m.outputs[m.next] == "" && m.open[m.next] == "" {
-			memo := store.Step{Name: m.Memo.Name + "/" + strconv.Itoa(m.next), Kind: store.KindChild, Item: true, Seq: m.Memo.Seq, StartedAt: m.clock().Now()}
+			memo := store.Step{Name: store.ItemName(m.Memo.Name, m.next), Kind: store.KindChild, Item: true, Seq: m.Memo.Seq, StartedAt: m.clock().Now()}
 			memo.Child = m.pass.run.ChildID(memo.Name)
 			m.open[m.next], unstarted[m.next] = store.KeyOf(memo.Name), memo
 		}
@@ -159,14 +155,14 @@ func (m *mapping) collect(w *store.StepWrite) (failed map[int]*store.Failure, un
 					return nil, nil, err
 				}
 			}
-			pages[item/pageSize], w.Forget = true, append(w.Forget, key, store.ResultKey(key))
+			pages[item/store.PageSize], w.Forget = true, append(w.Forget, key, store.ResultKey(key))
 			delete(m.open, item)
 		}
 	}
 	for page := range pages {
-		outputs := m.outputs[page*pageSize : min((page+1)*pageSize, m.Items)]
+		outputs := m.outputs[page*store.PageSize : min((page+1)*store.PageSize, m.Items)]
 		w.With[store.PageKey(m.key, page)] = store.Step{
-			Name: m.Memo.Name, Kind: store.KindPage, Seq: m.Memo.Seq, EndedAt: m.clock().Now(), Output: strings.Join(outputs, "\n"),
+			Name: m.Memo.Name, Kind: store.KindPage, Seq: m.Memo.Seq, EndedAt: m.clock().Now(), Output: store.JoinPage(outputs),
 		}
 	}
 	return failed, unstarted, nil
@@ -226,17 +222,13 @@ func (m *mapping) start(ctx context.Context, w store.StepWrite, items map[int]st
 // namesItem reports whether one of the run's maps has an item of that name. A finished item has no
 // memo, but another child would still be taken for its run.
 func namesItem(run *store.Run, name string) bool {
-	slash := strings.LastIndexByte(name, '/')
-	if slash < 0 {
+	mapName, item, ok := store.ItemOf(name)
+	if !ok {
 		return false
 	}
-	memo, index := run.Steps[store.KeyOf(name[:slash])], name[slash+1:]
-	if memo.Kind != store.KindMap {
-		return false
-	}
+	memo := run.Steps[store.KeyOf(mapName)]
 	items, _ := strconv.Atoi(memo.Input)
-	item, _ := strconv.Atoi(index)
-	return strconv.Itoa(item) == index && item >= 0 && item < items
+	return memo.Kind == store.KindMap && item < items
 }
 
 func (c *Call) checkItem() error {

@@ -34,6 +34,7 @@ func (r *Run) Complete(earlier *Run) bool {
 		return true
 	}
 	if earlier.Steps != nil {
+		dropPaged(earlier.Steps, r.Steps)
 		maps.Copy(earlier.Steps, r.Steps)
 		r.Steps = earlier.Steps
 	}

@@ -117,9 +117,6 @@ func UnlockKey(key string) string { return key + "-unlock" }
 // CancelKey is that of a child's cancellation.
 func CancelKey(key string) string { return key + "-cancel" }
 
-// PageKey is that of a page of a map's outputs.
-func PageKey(key string, page int) string { return key + "-page-" + strconv.Itoa(page) }
-
 // BaseKey is the reverse of all these.
 func BaseKey(key string) string {
 	base, _, _ := strings.Cut(key, "-")

@@ -18,8 +18,9 @@ type Runs interface {
 	GetRest(ctx context.Context, id string, known Known) (*Run, error)
 	SaveStep(ctx context.Context, h Hold, w StepWrite) (bool, error)
 	SaveProgress(ctx context.Context, h Hold, p Progress) (bool, error)
-	// Move of a running run can report false although it was applied. Read the run to know.
+	// Move of a running run, or with Reported, can report false although it was applied. Read the run to know.
 	Move(ctx context.Context, m Move) (bool, error)
+	// Post of a report that is refused can report true, if a concurrent one to the run is taken.
 	Post(ctx context.Context, id string, m Message) (bool, error)
 	// MarkRelay sets Relay on those of the runs that exist.
 	MarkRelay(ctx context.Context, ids []string) error

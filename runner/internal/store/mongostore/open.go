@@ -30,6 +30,7 @@ type Store struct {
 	runs, schedules, nodes, meta *mongo.Collection
 	rates                        *mongo.Collection
 	latestRuns                   *mongo.Collection // the runs, with writes that a majority may not have yet
+	reports                      reportQueues
 	ratesIndexed                 atomic.Bool
 	indexes                      atomic.Pointer[indexNames]
 	inserts                      *batcher[*store.Run, store.Inserted]

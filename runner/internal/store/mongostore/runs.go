@@ -90,7 +90,7 @@ func (m *Store) SaveProgress(ctx context.Context, h store.Hold, p store.Progress
 // Move implements store.Runs.
 func (m *Store) Move(ctx context.Context, move store.Move) (moved bool, err error) {
 	w := moveWrite(move)
-	if move.From.State == store.Running {
+	if move.From.State == store.Running || move.Reported {
 		if sure, err := m.updates.do(ctx, w); !refusedOne(err) {
 			return sure, err
 		}
