@@ -124,7 +124,8 @@ func withCarried(ctx context.Context, stored string) (_ context.Context, err err
 
 // WithOnEnd gives a job an end hook. Each time that a run of the job ends, in any state, a run of hook
 // starts with the ended run's [RunInfo] as its input. It starts exactly once, whichever node dies, and
-// is retried by the hook job's own policy. [Continue] does not count as an end.
+// is retried by the hook job's own policy. [Continue] does not count as an end. The
+// hook's run inherits the key, the priority and the carried values.
 //
 // The hook's name is stored in a run when a process that has defined the job starts the run or first
 // executes it. So a run that was started through [Remote], and is cancelled before it executes, has no

@@ -99,6 +99,16 @@ func TestTheHookRunsOnceForEachEnd(t *testing.T) {
 	})
 }
 
+func TestAHookHasTheKeyAndThePriorityOfItsRun(t *testing.T) {
+	t.Parallel()
+	k := newKit(t)
+	hook := define(k.node, "hook", func(context.Context, runner.RunInfo) (none, error) { return none{}, nil })
+	begin(t, task(k.node, "job", func(context.Context) error { return nil }, runner.WithOnEnd(hook)), runner.WithKey("acme"), runner.WithPriority(7))
+	k.Advance(0)
+	got := must(k.r.ListRuns(t.Context(), runner.RunFilter{Job: "hook"}))(t).Runs[0]
+	equal(t, "the hook", fmt.Sprint(got.Key, " ", got.Priority, " ", got.State), "acme 7 succeeded")
+}
+
 // sealed gives other bytes each time.
 type sealed struct{ cipher.AEAD }
 

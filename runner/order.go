@@ -14,7 +14,7 @@ func WithPriority(n int) StartOption { return func(c *startConfig) { c.order.pri
 // turns, so that one key's backlog does not hold up the others. All runs without a key count as one
 // key. [WithKeyLimit] and [WithKeyRateLimit] apply to each key.
 //
-// The key is 1 to 256 bytes, and is compared exactly. The run's children and compensations inherit it.
+// The key is 1 to 256 bytes, and is compared exactly. The run's children, compensations and end hook inherit it.
 func WithKey(key string) StartOption { return func(c *startConfig) { c.order.key = &key } }
 
 // WithSchedulePriority gives a schedule's runs a priority, as [WithPriority] does. A leader of the

@@ -228,6 +228,7 @@ func (r *Runs) startHook(ctx context.Context, run *store.Run) error {
 	id := fmt.Sprintf("%s/end~%s.%d.%d", run.ID, strconv.FormatInt(run.CreatedAt.UnixMilli(), 36), run.Generation, run.Retries)
 	hook := store.NewRun(id, run.OnEnd, input, r.Clock.Now())
 	hook.Trace, hook.Carried = run.Trace, run.Carried
+	hook.SetOrder(run.Priority, run.Key, r.NextSeq())
 	hook.Format = hook.OldestFormat()
 	_, err = r.Insert(ctx, hook)
 	return err
