@@ -59,19 +59,3 @@ func decode[T any](what, text string) (T, error) {
 	}
 	return v, nil
 }
-
-// sameJSON ignores the order of fields, in which two services' types may differ.
-func sameJSON(a, b string) bool {
-	if a == b {
-		return true
-	}
-	parse := func(text string) (tree any) {
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.UseNumber()
-		if decoder.Decode(&tree) != nil {
-			return text
-		}
-		return tree
-	}
-	return reflect.DeepEqual(parse(a), parse(b))
-}

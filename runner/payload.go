@@ -19,9 +19,9 @@ type Codec interface {
 	Decode(data []byte) ([]byte, error)
 }
 
-// WithCodec passes runs' inputs and results, steps' results, signals, updates, queries and progress
-// through codec. Values that were stored without one are still read. Ids, names, errors, carried values
-// and the inputs of schedules stay as they are.
+// WithCodec passes the inputs of runs and schedules, the results of runs and steps, signals, updates,
+// queries and progress through codec. Values that were stored without one are still read. Ids, names,
+// errors and carried values stay as they are.
 //
 // A node that cannot decode a value of a run logs that and gives the run back, which spends no attempt.
 // It then leaves the run to other nodes for a TTL.

@@ -89,7 +89,7 @@ func (r *Runner) addSchedule(name string, spec store.Spec) error {
 		}
 		since := r.backend.Clock.Now()
 		if old, had := r.registry.current.Load().Schedules[name]; had {
-			since = old.Since
+			since, spec = old.Since, schedule.KeepInput(r.env.Codec, spec, old.Spec)
 		}
 		c.Schedules[name] = schedule.Declaration{Spec: spec, Since: since}
 		return nil

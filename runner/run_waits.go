@@ -79,14 +79,17 @@ func (d *RunDetails) describeWorkflow(run *store.Run) {
 	}
 }
 
+// revealed gives a stored value as JSON if the codec can, and otherwise as it is.
+func revealed(codec Codec, stored string) string {
+	if text, err := payload.Decode(codec, stored); err == nil && json.Valid([]byte(text)) {
+		return text
+	}
+	return stored
+}
+
 // reveal gives a run's payloads as JSON, where the codec can.
 func reveal(codec Codec, run *store.Run) {
-	open := func(stored string) string {
-		if text, err := payload.Decode(codec, stored); err == nil && json.Valid([]byte(text)) {
-			return text
-		}
-		return stored
-	}
+	open := func(stored string) string { return revealed(codec, stored) }
 	if codec == nil {
 		return
 	}

@@ -115,7 +115,7 @@ func (j *Job[In, Out]) PutSchedule(ctx context.Context, name, expr string, in In
 	return j.r.editSchedule(ctx, "put", name, func() error { return j.r.schedules.Put(ctx, name, spec) })
 }
 
-// specify checks a schedule's arguments. Its errors match ErrInvalid.
+// specify checks a schedule's arguments. Its errors match ErrInvalid, unless they are the codec's.
 func (j *Job[In, Out]) specify(name, expr string, in In, opts []ScheduleOption) (store.Spec, error) {
 	spec, err := configureSchedule(expr, opts)
 	if err == nil {
@@ -128,7 +128,8 @@ func (j *Job[In, Out]) specify(name, expr string, in In, opts []ScheduleOption) 
 	if err != nil {
 		return spec, store.Invalid("%w", err)
 	}
-	return spec, nil
+	spec.Input, err = packJSON(j.r.env.Codec, "the input", spec.Input, maxValue)
+	return spec, err
 }
 
 func configureSchedule(expr string, opts []ScheduleOption) (store.Spec, error) {

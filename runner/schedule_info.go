@@ -72,7 +72,7 @@ func (r *Runner) DescribeSchedule(ctx context.Context, name string) (ScheduleInf
 	if err != nil {
 		return ScheduleInfo{}, fmt.Errorf("describe schedule %.140q: %w", name, err)
 	}
-	info := describeSchedule(s, r.backend.Clock.Now())
+	info := r.describeSchedule(s)
 	info.LastRuns = runs.Runs
 	return info, nil
 }
@@ -112,7 +112,7 @@ func (r *Runner) ListSchedules(ctx context.Context, filter ScheduleFilter) (Sche
 		schedules, page.Next = schedules[:limit], schedules[limit-1].Name
 	}
 	for _, s := range schedules {
-		page.Schedules = append(page.Schedules, describeSchedule(s, r.backend.Clock.Now()))
+		page.Schedules = append(page.Schedules, r.describeSchedule(s))
 	}
 	if filter.LastRuns {
 		if err := r.addLastRuns(ctx, page.Schedules); err != nil {
@@ -141,11 +141,12 @@ func (r *Runner) addLastRuns(ctx context.Context, schedules []ScheduleInfo) erro
 	return nil
 }
 
-func describeSchedule(s *store.Schedule, now time.Time) ScheduleInfo {
+func (r *Runner) describeSchedule(s *store.Schedule) ScheduleInfo {
+	now := r.backend.Clock.Now()
 	schedule.ExpirePause(&s.Firing, now)
 	spec, f := s.Spec, s.Firing
 	info := ScheduleInfo{
-		Name: s.Name, Job: spec.Job, Input: rawJSON(spec.Input), Expr: spec.Expr, Zone: spec.Zone,
+		Name: s.Name, Job: spec.Job, Input: rawJSON(revealed(r.env.Codec, spec.Input)), Expr: spec.Expr, Zone: spec.Zone,
 		Overlap: Overlap(spec.Overlap), CatchUp: CatchUp(spec.CatchUp), CatchUpWindow: spec.Window, Jitter: spec.Jitter,
 		Start: spec.Start, End: spec.End, PauseOnFailure: spec.PauseOnFailure, AnyNode: spec.AnyNode, Priority: spec.Priority,
 		Stored: spec.Stored, Dormant: f.Dormant, Paused: f.Paused, Note: f.Note, Next: []time.Time{},

@@ -71,9 +71,7 @@ func (r *Runner) standIn(ctx context.Context, old, fresh *store.Run) error {
 	if old.Job != fresh.Job {
 		return ErrIDConflict
 	}
-	had, errOld := payload.Decode(r.env.Codec, cmp.Or(old.FirstInput, old.Input))
-	given, errNew := payload.Decode(r.env.Codec, fresh.Input)
-	if err := cmp.Or(errOld, errNew); err != nil || sameJSON(had, given) {
+	if same, err := payload.Same(r.env.Codec, cmp.Or(old.FirstInput, old.Input), fresh.Input); same || err != nil {
 		return err
 	}
 	return ErrIDConflict

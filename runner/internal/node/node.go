@@ -102,7 +102,7 @@ func New(ctx context.Context, cfg Config) *Node {
 // Schedules gives package schedule what it needs of this process.
 func (c Config) Schedules() schedule.Config {
 	return schedule.Config{
-		Store: c.Store, Clock: c.Env.Runs.Clock, Log: c.Env.Log, Announce: c.Env.Runs.Bus.Publish,
+		Store: c.Store, Clock: c.Env.Runs.Clock, Log: c.Env.Log, Codec: c.Env.Codec, Announce: c.Env.Runs.Bus.Publish,
 		Declared: func() schedule.Declarations { return c.Catalog().Schedules },
 	}
 }

@@ -3,9 +3,12 @@
 package payload
 
 import (
+	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 )
 
@@ -61,4 +64,33 @@ func call(convert func([]byte) ([]byte, error), data []byte) (_ []byte, err erro
 		}
 	}()
 	return convert(data)
+}
+
+// Same reports whether two stored values are the same JSON. Its errors match ErrUndecodable.
+func Same(codec Codec, a, b string) (bool, error) {
+	if a == b {
+		return true, nil
+	}
+	a, errA := Decode(codec, a)
+	b, errB := Decode(codec, b)
+	if err := cmp.Or(errA, errB); err != nil {
+		return false, err
+	}
+	return sameJSON(a, b), nil
+}
+
+// sameJSON ignores the order of fields, in which two services' types may differ.
+func sameJSON(a, b string) bool {
+	if a == b {
+		return true
+	}
+	parse := func(text string) (tree any) {
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.UseNumber()
+		if decoder.Decode(&tree) != nil {
+			return text
+		}
+		return tree
+	}
+	return reflect.DeepEqual(parse(a), parse(b))
 }

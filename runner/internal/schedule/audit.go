@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -37,7 +38,7 @@ func (a *Auditor) Check(ctx context.Context) error {
 	if _, err := passOver(a.cfg.Log, "schedule", err); err != nil {
 		return err
 	}
-	warnings := differences(a.declared, found)
+	warnings := differences(a.cfg.Codec, a.declared, found)
 	for name, warning := range warnings {
 		if a.warned[name] != warning {
 			a.cfg.Log.Warn(warning, "schedule", name)
@@ -48,7 +49,7 @@ func (a *Auditor) Check(ctx context.Context) error {
 }
 
 // differences gives a warning for each declaration that is not stored as it is.
-func differences(declared Declarations, found []*store.Schedule) map[string]string {
+func differences(codec payload.Codec, declared Declarations, found []*store.Schedule) map[string]string {
 	warnings := map[string]string{}
 	for name := range declared {
 		warnings[name] = "the leader lacks a schedule of this node's, so it does not fire"
@@ -56,7 +57,7 @@ func differences(declared Declarations, found []*store.Schedule) map[string]stri
 	for _, s := range found {
 		switch {
 		case s.Firing.Dormant:
-		case sameSpec(s.Spec, declared[s.Name].Spec):
+		case sameSpec(s.Spec, KeepInput(codec, declared[s.Name].Spec, s.Spec)):
 			delete(warnings, s.Name)
 		default:
 			warnings[s.Name] = "the leader has another version of a schedule of this node's, and that one fires"

@@ -3,6 +3,7 @@ package schedule
 import (
 	"time"
 
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -66,4 +67,16 @@ func reconsider(s *store.Schedule, now time.Time) {
 func sameSpec(a, b store.Spec) bool {
 	a.Start, a.End, b.Start, b.End = a.Start.UTC(), a.End.UTC(), b.Start.UTC(), b.End.UTC()
 	return a == b
+}
+
+// KeepInput returns spec with the stored bytes of old's input, if those are of the same value. A codec
+// may give other bytes each time, and that is no change of the schedule.
+func KeepInput(codec payload.Codec, spec, old store.Spec) store.Spec {
+	if !payload.Encoded(spec.Input) || !payload.Encoded(old.Input) {
+		return spec
+	}
+	if same, _ := payload.Same(codec, spec.Input, old.Input); same { // What cannot be decoded differs.
+		spec.Input = old.Input
+	}
+	return spec
 }

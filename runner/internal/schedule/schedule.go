@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/cron"
+	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -32,6 +33,8 @@ type Config struct {
 	Store Store
 	Clock store.Clock
 	Log   *slog.Logger
+	// Codec may be nil.
+	Codec payload.Codec
 	// Declared gives this process's declared schedules. A map that it has returned never changes.
 	Declared func() Declarations
 	// Announce tells this process of a new run or of an edit, sooner than a change stream could.

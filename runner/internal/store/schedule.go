@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/tenure/tenure/runner/internal/payload"
 )
 
 // A Schedule is one document of the schedules collection. Every write is a compare-and-swap.
@@ -33,7 +35,7 @@ type Schedule struct {
 
 // MinFormat is the oldest format that reads all of the runs that the schedule starts.
 func (s *Schedule) MinFormat() int {
-	if s.Spec.Priority != 0 {
+	if s.Spec.Priority != 0 || payload.Encoded(s.Spec.Input) {
 		return Format2
 	}
 	return Format1
