@@ -1,11 +1,16 @@
 package runner_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
 )
 
@@ -36,4 +41,44 @@ func TestALockIsNotTakenUnderOneThatWasFreed(t *testing.T) {
 		succeeds(t, other)
 		succeeds(t, run)
 	})
+}
+
+func TestAJoinThatLandsAfterItsRunGaveUpHoldsUpNoWaiter(t *testing.T) {
+	t.Parallel()
+	var sent mongotest.Recorder
+	db := mongotest.DB(t, sent.Options())
+	n := newNode(t, db)
+	n.start()
+	holder := begins(n, "holder", func(ctx context.Context) (int, error) {
+		if _, err := runner.Lock(ctx, "lock", "key"); err != nil {
+			return 0, err
+		}
+		return goSignal.Wait(ctx, "go", 0)
+	})
+	mongotest.Eventually(t, "the holder", func() bool { return must(n.DescribeLock(t.Context(), "key"))(t).Token != 0 })
+
+	gaveUp := make(chan error, 1)
+	begins(n, "impatient", func(ctx context.Context) (none, error) {
+		brief, cancel := context.WithTimeout(ctx, time.Millisecond)
+		defer cancel()
+		gaveUp <- errorOf(runner.Lock(brief, "lock", "key"))
+		return none{}, gate(ctx, nil) // The attempt that joined goes on.
+	})
+	matches(t, mongotest.Receive(t, "the wait to end", gaveUp), context.DeadlineExceeded)
+	for _, join := range sent.Commands("findAndModify") {
+		if bytes.Contains(join.Body, []byte("impatient")) {
+			check(t, errorOf(db.Collection("tenure_default_meta").UpdateOne(t.Context(), join.Body.Lookup("query").Document(), pipelineOf(t, join))))
+		}
+	}
+	equal(t, "waiters", fmt.Sprint(must(n.DescribeLock(t.Context(), "key"))(t).Waiters), "[impatient]")
+
+	waiter := begins(n, "waiter", func(ctx context.Context) (int64, error) { return runner.Lock(ctx, "lock", "key") })
+	n.awaitState("waiter", runner.StateWaiting)
+	check(t, goSignal.Send(t.Context(), n.Runner, holder.ID(), 0))
+	succeeds(t, waiter)
+}
+
+func pipelineOf(t *testing.T, findAndModify mongotest.Command) (stages []bson.Raw) {
+	check(t, findAndModify.Body.Lookup("update").Unmarshal(&stages))
+	return stages
 }

@@ -83,6 +83,8 @@ func void(t store.LockTicket, run *store.Run, now time.Time) bool {
 		return run.CreatedAt.After(t.Born)
 	case run.Claims < t.Claims:
 		return false
+	case run.Steps[store.ResultKey(t.ID)].Aborted:
+		return true
 	}
 	if memo, stored := run.Steps[store.KeyOf(t.Step)]; stored {
 		return !run.WantsLock(memo)

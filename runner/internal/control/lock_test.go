@@ -20,6 +20,7 @@ func TestATicketIsVoidOnlyIfAFreshReadOfItsRunSaysSo(t *testing.T) {
 		"ended before a retry":      {func(r *store.Run) { r.EndedAt, r.Claims = born, 1 }, false},
 		"unlocked":                  {func(r *store.Run) { r.SetStep(store.UnlockKey(key), store.Step{}) }, true},
 		"given up":                  {func(r *store.Run) { r.SetStep(key, store.Step{Ticket: "t", GivenUp: store.ByCancel}) }, true},
+		"withdrawn":                 {func(r *store.Run) { r.Steps = map[string]store.Step{store.ResultKey("t"): {Aborted: true}} }, true},
 		"forgotten":                 {func(r *store.Run) { r.Steps, r.State = nil, store.Pending }, true},
 		"read before it was stored": {func(r *store.Run) { r.Steps = nil }, false},
 		"a later run with the id":   {func(r *store.Run) { r.CreatedAt = born.Add(1) }, true},

@@ -101,9 +101,10 @@ func (c *Call) withdraw() error {
 	if err := c.leaveQueue(c.Memo); err != nil {
 		return err
 	}
-	grant := store.ResultKey(c.Memo.Ticket)
+	// It takes the place of the grant, and shows that the ticket is void should a late join queue it again.
+	void := store.Step{Name: c.Memo.Name, Kind: store.KindResult, Ticket: c.Memo.Ticket, EndedAt: c.clock().Now(), Aborted: true}
 	c.Memo.Ticket = ""
-	_, err := c.saveIf(store.StepWrite{Forget: []string{grant}})
+	_, err := c.saveIf(store.StepWrite{With: map[string]store.Step{store.ResultKey(void.Ticket): void}})
 	return err
 }
 

@@ -64,7 +64,7 @@ type Step struct {
 	Output   string    `bson:"output,omitempty"`
 	Failure  *Failure  `bson:"failure,omitempty"`
 	// Job and Input are a compensation's. Child is the id of the run that the step started, and
-	// Aborted says that the parent's failure cancelled it.
+	// Aborted says that the parent's failure cancelled it. On a lock's result it marks a withdrawn ticket.
 	Job     string `bson:"job,omitempty"`
 	Input   string `bson:"input,omitempty"`
 	Child   string `bson:"child,omitempty"`
