@@ -38,8 +38,12 @@ func firstStep(opts []RetryOption) (string, error) {
 // A RetryOption configures [Runner.Retry] and [Runner.RetryMany].
 type RetryOption func(*retryConfig)
 
-// FromStep also forgets the step of that name and all that began after it, so that they execute again.
-// Sleeps begin anew, and waits need new signals. A child that has succeeded is not run again.
+// FromStep makes a retry also forget the named step and all that began after it, so that they execute
+// again, with the same [StepKey]. Sleeps start again, and waits need new signals.
+//
+// A child or a [Map] item among them is treated as in any retry if the job starts it with the same input
+// as before, so one that has succeeded keeps its result. With another input or job, a new child runs in
+// its place, under a new id and so with new step keys. What the earlier child did is not undone.
 func FromStep(name string) RetryOption { return func(c *retryConfig) { c.from = &name } }
 
 // Retry gives a failed or cancelled run a new set of attempts. Finished steps keep their results.

@@ -19,7 +19,7 @@ const (
 func (t *transition) nextGeneration() {
 	run, was := t.run, t.Move.To
 	t.record(OutcomeContinued, nil)
-	t.Move.To = store.Status{Slot: was.Slot, Retries: was.Retries, ParentRetries: was.ParentRetries, OnEnd: was.OnEnd}
+	t.Move.To = store.Status{Slot: was.Slot, Retries: was.Retries, ParentRetries: was.ParentRetries, Rewind: was.Rewind, OnEnd: was.OnEnd}
 	t.queue(store.Pending, t.Now)
 	t.Move.Next = &store.Continuation{
 		Generation: run.Generation + 1, Input: t.Output, FirstInput: cmp.Or(run.FirstInput, run.Input), Steps: answers(run),

@@ -35,8 +35,32 @@ func (t *transition) retry() error {
 		}
 	}
 	later, err := fromStep(run, t.FromStep)
-	t.Move.Reopen, t.Move.Forget = true, slices.Compact(slices.Sorted(slices.Values(append(reopened(run), later...))))
+	again := reopened(run)
+	t.Move.To.Rewind = rewind(run, again, later)
+	t.Move.Reopen, t.Move.Forget = true, slices.Compact(slices.Sorted(slices.Values(append(again, later...))))
 	return err
+}
+
+// rewind gives the run's Rewind after a retry that reopens some memos, and forgets those from a step on.
+func rewind(run *store.Run, reopened, later []string) *store.Rewind {
+	startsRuns := func(key string) bool {
+		memo := run.Steps[key]
+		return memo.Kind == store.KindMap || memo.Kind == store.KindChild && !memo.Item
+	}
+	// After an earlier retry, the run may have children of which it has no memo.
+	if len(later) == 0 || run.Retries == 0 && !slices.ContainsFunc(later, startsRuns) {
+		return run.Rewind
+	}
+	next := &store.Rewind{Count: 1, Retries: run.Retries + 1}
+	if run.Rewind != nil {
+		next.Count += run.Rewind.Count
+	}
+	for _, key := range reopened {
+		if startsRuns(key) && !slices.Contains(later, key) {
+			next.Kept = append(next.Kept, key)
+		}
+	}
+	return next
 }
 
 // fromStep picks the memos of the named step, and of all that began after it.

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/tenure/tenure/runner/internal/failure"
-	"github.com/tenure/tenure/runner/internal/lifecycle"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -20,17 +20,16 @@ const maxChildID = 1024
 // The intent is stored first, so that a parent that fails knows every child that may exist.
 func (c *Call) StartChild(ctx context.Context, child store.Run) error {
 	p := c.pass
-	usual := p.run.ChildID(c.Memo.Name)
-	// A child of an earlier run with this run's id may still have the usual one.
-	ids := []string{usual, usual + "~" + strconv.FormatInt(p.run.CreatedAt.UnixMilli(), 36)}
 	if err := c.checkChildID(); err != nil {
 		return err
 	}
 	if c.Memo.Child == "" {
-		c.Memo.Child = usual
+		c.Memo.Child = p.run.ChildID(c.Memo.Name)
 	}
-	if p.run.Retries > 0 && !p.lease.Do(func(ctx context.Context) error { return c.findEarlier(ctx, ids) }) {
-		return c.check()
+	if p.run.Retries > 0 {
+		if err := c.resume(&child); err != nil {
+			return err
+		}
 	}
 	for {
 		old, err := c.insertChild(child)
@@ -44,11 +43,16 @@ func (c *Call) StartChild(ctx context.Context, child store.Run) error {
 				return c.check()
 			}
 			return c.Finish(ctx)
-		case c.Memo.Child != usual || old.Parent == nil || old.Parent.ID != p.run.ID || old.ChildOf(p.run):
+		case strings.HasSuffix(c.Memo.Child, c.bornSuffix()) || old.Parent == nil || old.Parent.ID != p.run.ID || old.ChildOf(p.run):
 			return c.Fail(failure.Invalid("run %q exists, and is not this run's child", c.Memo.Child))
 		}
-		c.Memo.Child = ids[1]
+		c.Memo.Child += c.bornSuffix()
 	}
+}
+
+// bornSuffix is for the id of a child if one of an earlier run with this run's id still has the usual.
+func (c *Call) bornSuffix() string {
+	return "~" + strconv.FormatInt(c.pass.run.CreatedAt.UnixMilli(), 36)
 }
 
 func (c *Call) checkChildID() error {
@@ -95,26 +99,6 @@ func (c *Call) makeChild(child *store.Run) {
 // started reports whether a run is the call's child.
 func (c *Call) started(run *store.Run) bool {
 	return run.ChildOf(c.pass.run) && run.Parent.Key == store.ResultKey(c.key)
-}
-
-// findEarlier looks for the child that the run started before it was retried. If that has failed, it
-// is to be retried too, and what it reported before does not count.
-func (c *Call) findEarlier(ctx context.Context, ids []string) error {
-	for _, id := range ids {
-		child, err := c.pass.env.Runs.Store.Get(ctx, id)
-		switch {
-		case errors.Is(err, store.ErrNotFound):
-		case err != nil:
-			return err
-		case c.started(child):
-			c.Memo.Child, c.Memo.ChildRetries = id, child.Retries
-			if lifecycle.CanRetry(child) == nil && child.ParentRetries < c.pass.run.Retries {
-				c.Memo.ChildRetries++
-			}
-			return nil
-		}
-	}
-	return nil
 }
 
 // insertChild stores the intent and then the child. It returns the run that has the id already, if any.

@@ -104,7 +104,7 @@ func (r *Run) OldestFormat() int {
 	if r.State == Succeeded { // Its memos are never replayed again.
 		return format
 	}
-	if r.Turn != nil {
+	if r.Turn != nil || r.Rewind != nil {
 		return Format2
 	}
 	for _, memo := range r.Steps {
@@ -160,6 +160,8 @@ type Status struct {
 	// ParentRetries is the parent's Retries when it last started this run.
 	ParentRetries int       `bson:"parentRetries,omitempty"`
 	StartedAt     time.Time `bson:"startedAt,omitempty"`
+	// Rewind needs format 2.
+	Rewind *Rewind `bson:"rewind,omitempty"`
 	// OnEnd is the job to start when the run has ended. It needs format 2.
 	OnEnd string `bson:"onEnd,omitempty"`
 	// Logged counts the records that the job had logged when it last parked. It is advisory.
@@ -174,6 +176,16 @@ type Status struct {
 
 // Ended reports whether the run has its final outcome.
 func (s Status) Ended() bool { return !s.EndedAt.IsZero() }
+
+// A Rewind says that a run which may have children has been retried from a step. A child from before
+// that is replaced if the job now starts it with another input.
+type Rewind struct {
+	// Count says how many such retries there have been, and Retries is the run's after the last.
+	Count   int `bson:"count"`
+	Retries int `bson:"retries"`
+	// Kept has the keys of the children and maps that are retried, but began before the step.
+	Kept []string `bson:"kept,omitempty"`
+}
 
 // A Streak is the failures since a run last stored a step. It is advisory, and holds only while
 // the run's Retries are the same, because format 1 leaves it in place.
