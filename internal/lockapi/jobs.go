@@ -1,6 +1,7 @@
 package lockapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,11 +38,11 @@ func NewJobs(r *runner.Runner) http.Handler {
 func (a *jobAPI) routes() map[string]route {
 	return map[string]route{
 		"POST /v1/runs/start":   answering(a.start),
-		"GET /v1/runs/describe": answering(a.describe),
-		"GET /v1/runs/result":   answering(a.result),
-		"GET /v1/runs":          answering(a.list),
+		"GET /v1/runs/describe": answering(a.describe, "id"),
+		"GET /v1/runs/result":   answering(a.result, "id", "waitMs"),
+		"GET /v1/runs":          answering(a.list, filterParameters()...),
 		"POST /v1/runs/signal":  answering(a.signal),
-		"GET /v1/runs/query":    answering(a.query),
+		"GET /v1/runs/query":    answering(a.query, "id", "name"),
 		"POST /v1/runs/update":  answering(a.update),
 		"POST /v1/runs/cancel":  answering(a.cancel),
 		"POST /v1/runs/retry":   answering(a.retry),
@@ -49,12 +50,15 @@ func (a *jobAPI) routes() map[string]route {
 	}
 }
 
-// answering bounds a call, and sends what it returns.
-func answering[T any](call func(context.Context, *http.Request) (T, error)) route {
+// answering bounds a call that takes the parameters in its query, and sends what it returns.
+func answering[T any](call func(context.Context, *http.Request) (T, error), parameters ...string) route {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel := context.WithTimeout(r.Context(), maxJobWait+3*time.Second)
 		defer cancel()
 		r.Body = http.MaxBytesReader(w, r.Body, maxJobBody)
+		if err := checkQuery(r, parameters); err != nil {
+			return err
+		}
 		answer, err := call(ctx, r)
 		if err != nil {
 			return jobProblem(err)
@@ -180,7 +184,7 @@ func (a *jobAPI) signal(ctx context.Context, r *http.Request) (runRef, error) {
 
 func (a *jobAPI) query(ctx context.Context, r *http.Request) (runValue, error) {
 	id, name := r.URL.Query().Get("id"), r.URL.Query().Get("name")
-	if err := errors.Join(required("id", id), required("name", name)); err != nil {
+	if err := cmp.Or(required("id", id), required("name", name)); err != nil {
 		return runValue{}, err
 	}
 	value, err := runner.Query[json.RawMessage](name).Get(ctx, a.runner, id)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -145,6 +146,20 @@ func (s startRequest) options() ([]runner.StartOption, error) {
 	return opts, cmp.Or(badDelay, badQuiet)
 }
 
+// checkQuery refuses a parameter that is misspelt, for without it a filter would select more runs.
+func checkQuery(r *http.Request, known []string) error {
+	query, err := readQuery(r)
+	for name, values := range query {
+		if !slices.Contains(known, name) {
+			return invalid("this route has no parameter %.40q; GET /v1/openapi.yaml lists those that it has", name)
+		}
+		if len(values) > 1 && name != "state" && name != "label" {
+			return invalid("%s is given twice", name)
+		}
+	}
+	return err
+}
+
 // queryInteger returns nil for a parameter that is absent.
 func queryInteger(query url.Values, name string) (n *integer, _ error) {
 	if text := query.Get(name); text != "" {
@@ -155,6 +170,10 @@ func queryInteger(query url.Values, name string) (n *integer, _ error) {
 		n = new(integer(parsed))
 	}
 	return n, nil
+}
+
+func filterParameters() []string {
+	return strings.Fields("job schedule key idPrefix parent code state label since until endedSince endedUntil after limit")
 }
 
 func runFilter(query url.Values) (runner.RunFilter, error) {
@@ -170,6 +189,9 @@ func runFilter(query url.Values) (runner.RunFilter, error) {
 		if !ok {
 			return filter, invalid("label is %.80q, and must be NAME=VALUE", label)
 		}
+		if _, twice := filter.Labels[name]; twice {
+			return filter, invalid("the label %.80q is given twice, and a run has one value for it", name)
+		}
 		filter.Labels[name] = value
 	}
 	for name, into := range map[string]*time.Time{"since": &filter.Since, "until": &filter.Until, "endedSince": &filter.EndedSince, "endedUntil": &filter.EndedUntil} {
@@ -178,7 +200,9 @@ func runFilter(query url.Values) (runner.RunFilter, error) {
 		}
 	}
 	limit, err := queryInteger(query, "limit")
-	if limit != nil {
+	if limit != nil && *limit == 0 {
+		return filter, invalid("limit must be from 1 to 1000")
+	} else if limit != nil {
 		filter.Limit = int(*limit)
 	}
 	return filter, err

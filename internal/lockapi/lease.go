@@ -34,7 +34,7 @@ func (l lease) grant(arrived time.Time) grant {
 // take waits for a lock until giveUp, or for ever if that is zero, and hands it over. After an error
 // no claim is left. A claim can be lost before its client has heard of it, as when this process
 // stalls; the client then has no lease to lose, and is still a waiter.
-func (a *api) take(ctx context.Context, name string, ttl time.Duration, giveUp time.Time, opts []mongolock.Option) (lease, error) {
+func (a *lockAPI) take(ctx context.Context, name string, ttl time.Duration, giveUp time.Time, opts []mongolock.Option) (lease, error) {
 	for {
 		bounded := opts
 		if !giveUp.IsZero() {
@@ -49,7 +49,7 @@ func (a *api) take(ctx context.Context, name string, ttl time.Duration, giveUp t
 	}
 }
 
-func (a *api) takeOnce(ctx context.Context, name string, ttl time.Duration, opts []mongolock.Option) (lease, error) {
+func (a *lockAPI) takeOnce(ctx context.Context, name string, ttl time.Duration, opts []mongolock.Option) (lease, error) {
 	held, err := a.locks.Acquire(ctx, name, opts...)
 	if err != nil {
 		return lease{}, err
@@ -67,7 +67,7 @@ func (a *api) takeOnce(ctx context.Context, name string, ttl time.Duration, opts
 	return lease{name: name, ticket: ticket, token: held.Token(), until: safeUntil(began, ttl)}, nil
 }
 
-func (a *api) prolong(ctx context.Context, ticket string, ttl time.Duration) (lease, error) {
+func (a *lockAPI) prolong(ctx context.Context, ticket string, ttl time.Duration) (lease, error) {
 	name, err := a.locks.TicketName(ticket)
 	if err != nil {
 		return lease{}, err

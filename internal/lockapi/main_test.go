@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { mongotest.Main(m) }
 
 // A replica is the API on a lock client of its own.
 type replica struct {
-	*api
+	*lockAPI
 	t        *testing.T
 	server   *httptest.Server
 	shutDown func()
@@ -75,7 +75,7 @@ func (*pipes) Addr() net.Addr { return &net.UnixAddr{Name: "localhost"} }
 
 func startOn(t *testing.T, locks *mongolock.Client, server *httptest.Server) *replica {
 	ctx, stop := context.WithCancel(context.Background())
-	r := &replica{t: t, server: server, api: &api{locks: locks, clients: semaphore.NewWeighted(MaxClients)}}
+	r := &replica{t: t, server: server, lockAPI: &lockAPI{locks: locks, clients: semaphore.NewWeighted(MaxClients)}}
 	r.server.Config.Handler = r.handler()
 	r.server.Config.BaseContext = func(net.Listener) context.Context { return ctx }
 	r.server.Start()

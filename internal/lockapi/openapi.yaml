@@ -7,8 +7,9 @@ info:
     Any replica answers any request. Later releases may add routes, fields of answers, message
     types and error codes; they change nothing that is here.
 
-    An unknown field in a body or a message is refused, and an unknown parameter in a query is
-    ignored. Beyond these schemas, the server takes a field's name in any case, and null for absent.
+    An unknown field in a body or a message is refused. An unknown parameter in a query is refused
+    under /v1/runs, and ignored elsewhere.
+    Beyond these schemas, the server takes a field's name in any case, and null for absent.
   license: { name: MIT, identifier: MIT }
 servers:
   - url: /
@@ -116,10 +117,10 @@ paths:
         - { name: id, in: query, required: true, schema: { type: string } }
       responses:
         "200":
-          description: The run, as runner.RunDetails has it.
+          description: The run.
           content:
             application/json:
-              schema: { type: object, required: [id, job, state, attempt, createdAt, input, history, steps] }
+              schema: { $ref: "#/components/schemas/RunDetails" }
         default: { $ref: "#/components/responses/Problem" }
   /v1/runs/result:
     get:
@@ -459,5 +460,83 @@ components:
       type: object
       required: [runs]
       properties:
-        runs: { type: array, items: { type: object, required: [id, job, state, attempt, createdAt] } }
+        runs: { type: array, items: { $ref: "#/components/schemas/Run" } }
         next: { type: string, description: Absent on the last page. }
+    Run:
+      type: object
+      required: [id, job, state, attempt, createdAt]
+      properties:
+        id: { type: string }
+        job: { type: string }
+        state: { type: string, description: "pending, running, waiting, succeeded, failed or cancelled." }
+        schedule: { type: string }
+        tick: { type: string, format: date-time }
+        parent: { type: string }
+        priority: { type: integer }
+        key: { type: string }
+        generation: { type: integer, description: How often the run has continued. }
+        attempt: { type: integer, description: "The number of the current, next or last attempt." }
+        node: { type: string, description: Where the last attempt began. }
+        createdAt: { type: string, format: date-time }
+        startedAt: { type: string, format: date-time, description: When the first attempt began. }
+        attemptStartedAt: { type: string, format: date-time, description: When the running attempt began. }
+        dueAt: { type: string, format: date-time, description: When a pending or waiting run goes on. }
+        endedAt: { type: string, format: date-time }
+        cancelRequested: { type: boolean }
+        failure: { $ref: "#/components/schemas/Failure" }
+    RunDetails:
+      allOf: [{ $ref: "#/components/schemas/Run" }]
+      type: object
+      required: [input, history, steps]
+      properties:
+        blocked:
+          type: object
+          description: Why a run that is due has not begun.
+          properties:
+            reason: { type: string, description: "paused, no_node or limit." }
+            limit: { type: object }
+        labels: { type: object, additionalProperties: { type: string } }
+        input: { description: Any JSON. }
+        output: { description: The result of a run that has succeeded. }
+        progress: { description: "The last heartbeat. A command's has output, and at its end exitCode." }
+        history: { type: array, description: The last 20 times that a node took the run up., items: { $ref: "#/components/schemas/Attempt" } }
+        steps: { type: array, items: { $ref: "#/components/schemas/Step" } }
+        signals: { type: array, description: Those that the run has not taken yet., items: { type: string } }
+        updates: { type: array, description: Those that the run has not taken yet., items: { type: string } }
+        waits: { type: array, items: { $ref: "#/components/schemas/Wait" } }
+        queries: { type: object, description: "What the run has published, by name." }
+        locks: { type: array, description: The keys that the run holds., items: { type: string } }
+    Attempt:
+      type: object
+      required: [number, node, startedAt, endedAt, outcome]
+      properties:
+        number: { type: integer }
+        node: { type: string }
+        token: { type: integer, format: int64, description: The fence token of a scheduled run's attempt. }
+        startedAt: { type: string, format: date-time }
+        endedAt: { type: string, format: date-time }
+        outcome: { type: string, description: "succeeded, failed, cancelled, parked, snoozed, continued, interrupted or compensated." }
+        failure: { $ref: "#/components/schemas/Failure" }
+        progress: { description: The attempt's last heartbeat. }
+    Step:
+      type: object
+      required: [name, kind, startedAt]
+      properties:
+        name: { type: string }
+        kind: { type: string, description: "Such as step, sleep, signal or child." }
+        startedAt: { type: string, format: date-time }
+        endedAt: { type: string, format: date-time }
+        dueAt: { type: string, format: date-time, description: "When an unfinished step wakes, times out or is tried again." }
+        attempts: { type: integer }
+        output: { description: Any JSON. }
+        failure: { $ref: "#/components/schemas/Failure" }
+        child: { type: string, description: The id of the run that the step started. }
+        won: { type: string, description: The case that a select chose. }
+    Wait:
+      type: object
+      required: [step, kind]
+      properties:
+        step: { type: string }
+        kind: { type: string, description: "signal, update, timer, child, map, lock or retry." }
+        name: { type: string }
+        until: { type: string, format: date-time }

@@ -33,7 +33,7 @@ func TestOpenAPIDescribesTheRoutesAndTheirFields(t *testing.T) {
 		}
 	}
 	slices.Sort(described)
-	served := (&api{}).routes()
+	served := (&lockAPI{}).routes()
 	maps.Copy(served, (&jobAPI{}).routes())
 	if diff := cmp.Diff(slices.Sorted(maps.Keys(served)), described); diff != "" {
 		t.Errorf("routes (-served +described):\n%s", diff)
@@ -48,6 +48,8 @@ func TestOpenAPIDescribesTheRoutesAndTheirFields(t *testing.T) {
 		"StartRequest": reflect.TypeFor[startRequest](), "SignalRequest": reflect.TypeFor[signalRequest](), "UpdateRequest": reflect.TypeFor[updateRequest](),
 		"RunMessage": reflect.TypeFor[runMessage](), "RunRef": reflect.TypeFor[runRef](), "RunResult": reflect.TypeFor[runResult](), "RunValue": reflect.TypeFor[runValue](),
 		"RunPage": reflect.TypeFor[runner.RunPage](), "Failure": reflect.TypeFor[runner.Failure](),
+		"Run": reflect.TypeFor[runner.RunInfo](), "RunDetails": reflect.TypeFor[runner.RunDetails](), "Attempt": reflect.TypeFor[runner.AttemptInfo](),
+		"Step": reflect.TypeFor[runner.StepInfo](), "Wait": reflect.TypeFor[runner.WaitInfo](),
 	} {
 		fields := slices.Collect(typ.Fields())
 		if name == "SignalRequest" || name == "UpdateRequest" { // Their schemas spell out what they embed.

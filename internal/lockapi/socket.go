@@ -45,7 +45,7 @@ type arrival struct {
 
 // A session is one socket, which is good for one lease.
 type session struct {
-	*api
+	*lockAPI
 	conn  *websocket.Conn
 	inbox chan arrival // closed when the connection has ended
 	last  arrival
@@ -53,7 +53,7 @@ type session struct {
 
 var errHungUp = errors.New("the client hung up")
 
-func (a *api) socket(w http.ResponseWriter, r *http.Request) error {
+func (a *lockAPI) socket(w http.ResponseWriter, r *http.Request) error {
 	if r.Header.Get("Upgrade") == "" {
 		return invalid("this route is a WebSocket; a proxy must pass the Upgrade header on")
 	}
@@ -63,7 +63,7 @@ func (a *api) socket(w http.ResponseWriter, r *http.Request) error {
 		return upgrade.problem(err)
 	}
 	conn.SetReadLimit(maxBody)
-	s := &session{api: a, conn: conn, inbox: make(chan arrival)}
+	s := &session{lockAPI: a, conn: conn, inbox: make(chan arrival)}
 
 	// Ending a read's context drops the connection, which must outlast the request's for a last word.
 	reading, drop := context.WithCancel(context.WithoutCancel(r.Context()))

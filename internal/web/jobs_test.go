@@ -106,7 +106,7 @@ func TestTheJobAPI(t *testing.T) {
 	post(400, "together", "start", `{"job":"sum","debounce":"x"}`)
 	post(413, "256 KiB", "start", `{"job":"sum","input":"`+strings.Repeat("x", 256<<10)+`"}`)
 	post(413, "1 MiB", "start", strings.Repeat(" ", 1<<20+1))
-	for _, query := range []string{"?state=x", "?limit=x", "?after=x", "?since=x", "?label=x", "/describe", "/result?id=c&waitMs=25001"} {
+	for _, query := range []string{"?state=x", "?limit=x", "?after=x", "?since=x", "?label=x", "?jobs=sum", "?job=a&job=b", "?label=a=1&label=a=2", "?limit=0", "?job=a;b", "/describe", "/result?id=c&waitMs=25001"} {
 		s.want(400, `"invalid"`, "/v1/runs"+query, bearer)
 	}
 	s.want(200, "/v1/runs/start", "/v1/openapi.yaml", bearer)

@@ -101,7 +101,7 @@ func (s *Server) MeterProvider() metric.MeterProvider { return s.metrics.MeterPr
 func (s *Server) Attach(b Backend) {
 	mux := http.NewServeMux()
 	if s.config.LockAPI {
-		mux.Handle(lockapi.Prefix, lockapi.New(b.Locks))
+		mux.Handle(lockapi.Prefix, lockapi.NewLocks(b.Locks))
 	}
 	if s.config.JobAPI {
 		jobs := lockapi.NewJobs(b.Runner)
