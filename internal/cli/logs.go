@@ -100,7 +100,7 @@ func (c *logsCall) summarize() {
 		if p, ok := cronjobs.ParseProgress(at.Progress); ok && p.ExitCode != nil {
 			exit = strconv.Itoa(*p.ExitCode)
 		}
-		table.Add(strconv.Itoa(at.Number), at.Node, stamp(at.StartedAt), took(at.StartedAt, at.EndedAt), string(at.Outcome), exit, brief(failureText(at.Failure)))
+		table.Add(strconv.Itoa(at.Number), at.Node, stamp(at.StartedAt), took(at.StartedAt, at.EndedAt), outcomeWord(at.Outcome), exit, brief(failureText(at.Failure)))
 	}
 	c.note("%s", strings.TrimSuffix(fmt.Sprintf("Run %s of job %s: %s; %s", c.run.ID, c.run.Job, c.run.State, detail(c.run.RunInfo)), "; "))
 	if blocked := c.run.Blocked; blocked != nil {
@@ -109,6 +109,14 @@ func (c *logsCall) summarize() {
 	if len(table) > 1 {
 		fmt.Fprintf(c.stderr, "\n%v\n", table)
 	}
+}
+
+// outcomeWord calls a run that has parked what its state does.
+func outcomeWord(outcome runner.Outcome) string {
+	if outcome == runner.OutcomeParked {
+		return string(runner.StateWaiting)
+	}
+	return string(outcome)
 }
 
 // followRun prints the present attempt, and each that comes after it.

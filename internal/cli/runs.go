@@ -100,7 +100,7 @@ func detail(run runner.RunInfo) string {
 	case !run.EndedAt.IsZero():
 		return ""
 	case run.CancelRequested:
-		return "being cancelled"
+		return "cancelling"
 	case run.State != runner.StateRunning && !run.DueAt.IsZero():
 		return "due " + relative(run.DueAt)
 	}

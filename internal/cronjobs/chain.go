@@ -15,8 +15,8 @@ import (
 // That comes before the success is stored, so that no crash leaves a success
 // without its followers. The run's id keeps a repeat from adding a second tick.
 func (x *Executor) chained(r *runner.Runner, followers []string, do work) work {
-	return func(ctx context.Context, at runner.Attempt) error {
-		if err := do(ctx, at); err != nil {
+	return func(ctx context.Context, at runner.Attempt, stdin string) error {
+		if err := do(ctx, at, stdin); err != nil {
 			return err
 		}
 		// A command that finished just as it was told to stop has still succeeded.

@@ -157,8 +157,8 @@ func (x *Executor) Declare(r *runner.Runner, jobs []Job) error {
 	})
 }
 
-// work is what an attempt at an entry does.
-type work func(context.Context, runner.Attempt) error
+// work is what an attempt at an entry does. stdin is the run's input, as a command reads it.
+type work func(ctx context.Context, at runner.Attempt, stdin string) error
 
 // declare declares the entry's schedule on every replica, since any may lead,
 // and defines its job on those that are to execute it.
@@ -168,18 +168,26 @@ func (x *Executor) declare(r *runner.Runner, j Job, followers []string) (err err
 		do = x.reported(j, x.chained(r, followers, do))
 		_, err = runner.Define(r, j.Name, func(ctx context.Context, input json.RawMessage) (struct{}, error) {
 			at, _ := runner.Current(ctx)
-			return struct{}{}, do(withInput(ctx, input), at)
+			return struct{}{}, do(ctx, at, stdinOf(input))
 		}, append(opts, runneropt.Version[runner.JobOption](j.version()))...)
 	}
 	switch {
 	case all:
-		define(func(ctx context.Context, _ runner.Attempt) error { return x.everywhere(ctx, r, j) }, runner.WithRetry(runner.RetryPolicy{MaxAttempts: 10}))
+		define(func(ctx context.Context, _ runner.Attempt, stdin string) error {
+			return x.everywhere(ctx, r, j, stdin != "")
+		}, runner.WithRetry(runner.RetryPolicy{MaxAttempts: 10}))
 	case here:
-		define(func(ctx context.Context, at runner.Attempt) error { return x.attempt(ctx, j, tickOf(ctx, at)) }, jobOptions(j.Options)...)
+		define(func(ctx context.Context, at runner.Attempt, stdin string) error {
+			return x.attempt(ctx, j, tick{Time: at.Tick, Token: at.Token}, stdin)
+		}, jobOptions(j.Options)...)
 	}
 	if all && here && err == nil {
 		_, err = runner.Define(r, ownJob(j.Name, r.Node()), func(ctx context.Context, t tick) (struct{}, error) {
-			return struct{}{}, x.attempt(ctx, j, t)
+			stdin, err := sharedInput(ctx, r, t)
+			if err == nil {
+				err = x.attempt(ctx, j, t, stdin)
+			}
+			return struct{}{}, err
 		}, jobOptions(j.Options)...)
 	}
 	if err != nil {

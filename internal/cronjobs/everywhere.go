@@ -23,8 +23,8 @@ func ownJob(entry, node string) string { return entry + "/" + node }
 type tick struct {
 	Time  time.Time `json:"tick,omitzero"`
 	Token int64     `json:"token,omitempty"`
-	// Stdin is the run's input, if it has one.
-	Stdin string `json:"stdin,omitempty"`
+	// InputOf names the entry's own run, if that has an input. A copy might not fit beside the other fields.
+	InputOf string `json:"inputOf,omitempty"`
 }
 
 // A spread is the progress of the entry's own run. Whoever resumes the run goes on from it.
@@ -39,12 +39,14 @@ type spread struct {
 var errNoReplica = errors.New("no live replica matches the entry")
 
 // everywhere runs the entry on every replica that has it.
-func (x *Executor) everywhere(ctx context.Context, r *runner.Runner, j Job) error {
+func (x *Executor) everywhere(ctx context.Context, r *runner.Runner, j Job, hasInput bool) error {
 	at, _ := runner.Current(ctx)
 	s, err := runner.LastProgress[spread](ctx)
 	retried := s.Ended
 	if err == nil && len(s.Replicas) == 0 {
-		s.Tick = tickOf(ctx, at)
+		if s.Tick = (tick{Time: at.Tick, Token: at.Token}); hasInput {
+			s.Tick.InputOf = at.RunID
+		}
 		s.Replicas, err = replicasOf(ctx, r, j.Name)
 		if j.placedOn(x.Labels) && !slices.Contains(s.Replicas, at.Node) {
 			s.Replicas = append(s.Replicas, at.Node) // It may have started this instant.
@@ -59,12 +61,12 @@ func (x *Executor) everywhere(ctx context.Context, r *runner.Runner, j Job) erro
 	for i := 0; retried && i < len(s.Replicas); i++ {
 		_ = r.Retry(ctx, ownJob(at.RunID, s.Replicas[i])) // Those that succeeded refuse, and the wait tells of the rest.
 	}
-	s.Ended, s.Output = false, ""
+	s.Ended, s.Progress = false, Progress{}
 	if err := runner.Heartbeat(ctx, s); err != nil {
 		return err
 	}
 
-	g := &gathering{runner: r, entry: j.Name, run: at.RunID, spread: s, outcomes: map[string]string{}}
+	g := &gathering{runner: r, entry: j.Name, run: at.RunID, spread: s, outcomes: map[string]string{}, ends: map[string]Progress{}}
 	if !g.wait(ctx) && runner.Code(context.Cause(ctx)) == runner.CodeCancelled {
 		// The run must not end, and so let the next begin, while its commands go on.
 		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), x.KillAfter+lastWrite)
@@ -78,7 +80,8 @@ func (x *Executor) everywhere(ctx context.Context, r *runner.Runner, j Job) erro
 	for _, node := range s.Replicas {
 		s.Output += fmt.Sprintf("%s: %s\n", ownJob(at.RunID, node), g.outcomes[node])
 	}
-	s.Ended, s.Output = true, fit(s.Output)
+	end := g.end()
+	s.Ended, s.Progress = true, Progress{ExitCode: end.ExitCode, Signal: end.Signal, Output: fit(s.Output)}
 	switch err := runner.Heartbeat(ctx, s); {
 	case err != nil:
 		return err
@@ -109,9 +112,27 @@ type gathering struct {
 	spread     spread
 	cancelled  bool
 
-	outcomes  map[string]string // by replica
+	// These are by replica.
+	outcomes map[string]string
+	ends     map[string]Progress
+
 	failed    []string
 	succeeded int
+}
+
+// end is how the entry's command counts as having ended: as on the first replica, by name, where it
+// failed with an exit code, or else with 0 if it failed nowhere.
+func (g *gathering) end() Progress {
+	slices.Sort(g.failed)
+	for _, name := range g.failed {
+		if end := g.ends[name]; end.ExitCode != nil && *end.ExitCode != 0 {
+			return end
+		}
+	}
+	if len(g.failed) == 0 && g.succeeded > 0 {
+		return Progress{ExitCode: new(0)}
+	}
+	return Progress{}
 }
 
 // wait reports whether every replica's run has ended before ctx did.
@@ -143,6 +164,10 @@ func (g *gathering) check(ctx context.Context, name string, nodes []runner.NodeI
 		return nil
 	case errors.Is(err, runner.ErrNotFound):
 		_, err = runner.Remote[tick, struct{}](g.runner, job).Start(ctx, g.spread.Tick, runner.WithID(id))
+		if errors.Is(err, runner.ErrInvalid) { // such as an id that has become too long
+			g.outcomes[name], g.failed = fmt.Sprintf("not begun: %v", err), append(g.failed, name)
+			return nil
+		}
 		return err
 	case err != nil:
 		return err
@@ -163,6 +188,9 @@ func (g *gathering) check(ctx context.Context, name string, nodes []runner.NodeI
 		g.outcomes[name], g.succeeded = "succeeded", g.succeeded+1
 	case run.Failure != nil:
 		g.outcomes[name], g.failed = fmt.Sprintf("%s (%s)", run.State, run.Failure.Message), append(g.failed, name)
+		if n := len(run.History); n > 0 {
+			g.ends[name], _ = ParseProgress(run.History[n-1].Progress)
+		}
 	case able:
 	case run.StartedAt.IsZero():
 		g.outcomes[name] = "not begun: the replica has left"

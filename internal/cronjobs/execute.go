@@ -32,7 +32,7 @@ const (
 var errResigned = runner.WithCode(errors.New("cut short, so that the replica can resign"), runner.CodeInterrupted)
 
 // attempt executes the job's command once, under the attempt's lease.
-func (x *Executor) attempt(ctx context.Context, j Job, t tick) error {
+func (x *Executor) attempt(ctx context.Context, j Job, t tick, stdin string) error {
 	at, _ := runner.Current(ctx)
 	vars := []string{"SCHEDULER_RUN_ID=" + at.RunID, "SCHEDULER_ATTEMPT=" + strconv.Itoa(at.Number)}
 	if !t.Time.IsZero() { // A Go program can start the job outside its schedule.
@@ -46,7 +46,7 @@ func (x *Executor) attempt(ctx context.Context, j Job, t tick) error {
 	if j.Options.Outage != crontab.OutageFinish {
 		command.ValidUntil = at.ValidUntil
 	}
-	command.Stdin = x.stdin(j, t)
+	command.Stdin = x.stdin(j, stdin)
 	command.Unfinished = record.live.setUnfinished
 	command.Raw = func(data []byte, stderr bool) {
 		record.write(data, stderr)

@@ -66,11 +66,11 @@ func (x *Executor) reported(j Job, do work) work {
 		return do
 	}
 	p := &pinger{Executor: x, starting: map[string]chan struct{}{}}
-	return func(ctx context.Context, at runner.Attempt) error {
+	return func(ctx context.Context, at runner.Attempt, stdin string) error {
 		if at.Number == 1 {
 			p.start(j, at.RunID)
 		}
-		err := do(ctx, at)
+		err := do(ctx, at, stdin)
 		last := at.Number > j.Options.Retries
 		if j.Options.Node == crontab.NodeAll { // Its retries are the replicas' own.
 			last = ctx.Err() == nil

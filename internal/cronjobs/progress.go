@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/tenure/tenure/internal/child"
@@ -24,6 +25,8 @@ type Progress struct {
 type storedProgress struct {
 	Progress
 	OutputID string `json:"outputId,omitempty"`
+	// Began stands in for a missing OutputID, to tell this attempt's progress from an earlier one's with the same text.
+	Began time.Time `json:"began,omitzero"`
 	// Stderr has a bit for each line of Output, counted from the last, that came from standard error.
 	Stderr []byte `json:"stderr,omitempty"`
 }

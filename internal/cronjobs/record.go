@@ -66,9 +66,12 @@ func (r *record) write(data []byte, stderr bool) {
 
 // storeTail keeps the run's progress up to date until the command has ended.
 func (r *record) storeTail(ctx context.Context, log *slog.Logger) {
+	began := time.Now().UTC()
 	put := func(stored storedProgress) {
 		if r.whole != nil && stored.Output != "" {
 			stored.OutputID = r.whole.ID()
+		} else if stored.Output != "" {
+			stored.Began = began
 		}
 		if err := runner.Heartbeat(ctx, stored); err != nil && !errors.Is(err, runner.ErrHalted) {
 			log.Warn("cannot store a command's output", "error", err)
