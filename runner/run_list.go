@@ -35,6 +35,10 @@ type RunFilter struct {
 	Limit int
 	// Cursor is the Next of the page before.
 	Cursor string
+	// ScanLimit bounds the cost of a page whose runs no one index holds, such as those of a job in a
+	// state. The search stops after that many runs, so a page can be short or empty, and yet have a Next.
+	// By default it goes on until the page is full.
+	ScanLimit int
 }
 
 // A RunPage is runs, newest first. Next is "" on the last page.
@@ -46,11 +50,14 @@ type RunPage struct {
 // ListRuns returns a page of runs.
 func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error) {
 	var runs []*store.Run
+	var last *store.Run
 	q, err := filter.pageQuery()
 	if err == nil {
 		err = r.backend.Clock.Refresh(ctx)
 	}
-	if err == nil {
+	if err == nil && filter.ScanLimit > 0 && r.db != nil {
+		runs, last, err = r.db.ScanRuns(ctx, q, filter.ScanLimit)
+	} else if err == nil {
 		runs, err = r.backend.Store.ListRuns(ctx, q)
 	}
 	if err != nil {
@@ -59,13 +66,36 @@ func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error
 	page := RunPage{Runs: []RunInfo{}}
 	if len(runs) == q.Limit {
 		runs = runs[:len(runs)-1]
-		last := runs[len(runs)-1]
+		last = runs[len(runs)-1]
+	}
+	if last != nil {
 		page.Next = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", last.CreatedAt.UnixMilli(), last.ID))
 	}
 	for _, run := range runs {
 		page.Runs = append(page.Runs, describeRun(run))
 	}
 	return page, nil
+}
+
+// RecentFailures returns the runs that have failed since a time, the one that ended last first. It
+// returns up to limit, which is as in a [RunFilter], and reads no others.
+func (r *Runner) RecentFailures(ctx context.Context, since time.Time, limit int) ([]RunInfo, error) {
+	var runs []*store.Run
+	limit, err := pageSize(limit)
+	if err == nil {
+		err = r.ready(ctx)
+	}
+	if err == nil {
+		runs, err = r.db.RecentFailures(ctx, since, limit)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list recent failures: %w", err)
+	}
+	infos := make([]RunInfo, len(runs))
+	for i, run := range runs {
+		infos[i] = describeRun(run)
+	}
+	return infos, nil
 }
 
 // query is the filter without its page.
@@ -95,8 +125,8 @@ func (f RunFilter) query() (q store.RunQuery, err error) {
 
 // wholeQuery is for the calls that take all of the filter's runs.
 func (f RunFilter) wholeQuery() (store.RunQuery, error) {
-	if f.Limit != 0 || f.Cursor != "" {
-		return store.RunQuery{}, store.Invalid("the filter has a Limit or a Cursor, which only ListRuns takes")
+	if f.Limit != 0 || f.Cursor != "" || f.ScanLimit != 0 {
+		return store.RunQuery{}, store.Invalid("the filter has a Limit, a Cursor or a ScanLimit, which only ListRuns takes")
 	}
 	return f.query()
 }
@@ -109,6 +139,9 @@ func (f RunFilter) pageQuery() (store.RunQuery, error) {
 	}
 	if q.Limit++; err != nil {
 		return q, err
+	}
+	if f.ScanLimit < 0 {
+		return q, store.Invalid("the filter's ScanLimit is %d, and must not be negative", f.ScanLimit)
 	}
 	if f.Cursor != "" {
 		position, err := base64.RawURLEncoding.DecodeString(f.Cursor)

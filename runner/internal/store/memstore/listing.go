@@ -65,7 +65,8 @@ func (m *Store) Backlogs(_ context.Context, by time.Time) (backlogs []store.Back
 		if i == 0 || run.Job != runs[i-1].Job {
 			backlogs = append(backlogs, store.Backlog{Job: run.Job, Since: run.Due})
 		}
-		backlogs[len(backlogs)-1].Runs++
+		last := &backlogs[len(backlogs)-1]
+		last.Runs = min(last.Runs+1, store.MaxBacklog)
 	}
 	return backlogs, err
 }

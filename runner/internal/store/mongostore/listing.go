@@ -22,19 +22,21 @@ func outline() *options.FindOptionsBuilder { return options.Find().SetProjection
 // ListRuns implements store.Listing.
 func (m *Store) ListRuns(ctx context.Context, q store.RunQuery) ([]*store.Run, error) {
 	var raws []bson.Raw
-	parts := partsOf(q)
-	for _, part := range parts {
+	for _, part := range partsOf(q) {
 		page, err := distinctPage(part, func(q store.RunQuery) ([]bson.Raw, error) { return m.page(ctx, q) })
 		if err != nil {
 			return nil, err
 		}
 		raws = append(raws, page...)
 	}
-	if len(parts) > 1 { // A run that changed its state meanwhile can be in two.
-		compare := func(a, b bson.Raw) int { return q.Compare(placeOf(a), placeOf(b)) }
-		slices.SortFunc(raws, compare)
-		raws = slices.CompactFunc(raws, func(a, b bson.Raw) bool { return compare(a, b) == 0 })
-	}
+	return firstOf(q, raws)
+}
+
+// firstOf makes the query's page out of those of its parts. A run that changed its state meanwhile can be in two.
+func firstOf(q store.RunQuery, raws []bson.Raw) ([]*store.Run, error) {
+	compare := func(a, b bson.Raw) int { return q.Compare(placeOf(a), placeOf(b)) }
+	slices.SortFunc(raws, compare)
+	raws = slices.CompactFunc(raws, func(a, b bson.Raw) bool { return compare(a, b) == 0 })
 	return decodeReadable[store.Run](raws[:min(len(raws), q.Limit)], "run")
 }
 
@@ -105,12 +107,35 @@ func (m *Store) CountRuns(ctx context.Context, q store.RunQuery) ([]store.RunCou
 	return counts, nil
 }
 
-// Backlogs implements store.Listing. It reads one key of an index for each due run, and no document.
-func (m *Store) Backlogs(ctx context.Context, by time.Time) ([]store.Backlog, error) {
-	return aggregate[store.Backlog](ctx, m.runs, m.index("due"),
-		bson.M{"$match": bson.M{"queue": in(store.UnclaimedQueues()), "job": bson.M{"$gte": ""}, "due": bson.M{"$lte": by}}},
-		bson.M{"$group": bson.M{"_id": "$job", "runs": bson.M{"$sum": 1}, "since": bson.M{"$min": "$due"}}},
-		bson.M{"$sort": ascending("_id")})
+// RecentFailures returns up to n runs that have failed since a time, in outline, the last to end first.
+func (m *Store) RecentFailures(ctx context.Context, since time.Time, n int) ([]*store.Run, error) {
+	filter := bson.M{"state": store.Failed, "endedAt": bson.M{"$gte": store.Ceil(since)}, "failure.code": bson.M{"$exists": true}}
+	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(bson.M{"endedAt": -1}).SetLimit(int64(n)), "run")
+}
+
+// Backlogs implements store.Listing. It walks the index of unfinished runs from job to job, and reads
+// no document. Each query stops after store.MaxBacklog due runs, so one is enough unless there are more.
+func (m *Store) Backlogs(ctx context.Context, by time.Time) (all []store.Backlog, _ error) {
+	for jobs := (bson.M{"$gte": ""}); ; {
+		found, err := aggregate[store.Backlog](ctx, m.runs, m.index("due"),
+			bson.M{"$match": bson.M{"queue": in(store.UnclaimedQueues()), "job": jobs, "due": bson.M{"$lte": by}}},
+			bson.M{"$sort": ascending("job", "due")},
+			bson.M{"$limit": store.MaxBacklog},
+			bson.M{"$group": bson.M{"_id": "$job", "runs": bson.M{"$sum": 1}, "since": bson.M{"$min": "$due"}}},
+			bson.M{"$sort": ascending("_id")})
+		var counted int
+		for _, backlog := range found {
+			counted += backlog.Runs
+		}
+		if counted < store.MaxBacklog {
+			return append(all, found...), err
+		}
+		if last := len(found) - 1; last == 0 {
+			all, jobs = append(all, found[0]), bson.M{"$gt": found[0].Job}
+		} else { // The last job has not had a whole count.
+			all, jobs = append(all, found[:last]...), bson.M{"$gte": found[last].Job}
+		}
+	}
 }
 
 // Outlines implements store.ScheduledRuns.

@@ -11,19 +11,24 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// listingIndexes serve a RunQuery. Every run is pending once and ends once, so an index on either
-// would slow them all. A run without labels or a key that succeeds without parking enters none of these.
+// listingIndexes serve a RunQuery. A run without labels or a key that succeeds enters only by_state,
+// while it is not claimed: no other index can tell a pending run from one that sleeps.
 func listingIndexes() []driver.Index {
 	inStates := func(states ...string) bson.D {
 		return bson.D{{Key: "state", Value: bson.D{{Key: "$in", Value: states}}}}
 	}
 	return []driver.Index{
-		{Name: "by_state", Keys: ascending("state", "createdAt", "_id"), Partial: inStates(store.Waiting, store.Failed, store.Cancelled)},
+		{Name: "by_state", Keys: ascending("state", "createdAt", "_id"), Partial: inStates(indexedStates()...)},
 		{Name: "by_label", Keys: ascending("labels", "createdAt", "_id"), Partial: having("labels")},
 		{Name: "by_key", Keys: ascending("key", "createdAt", "_id"), Partial: having("key")},
 		{Name: "by_code", Keys: ascending("failure.code", "createdAt", "_id"), Partial: having("failure.code")},
-		{Name: "by_end", Keys: ascending("endedAt"), Partial: having("failure.code")},
+		{Name: "by_end", Keys: ascending("state", "endedAt"), Partial: having("failure.code")},
 	}
+}
+
+// indexedStates are those that by_state has.
+func indexedStates() []string {
+	return []string{store.Pending, store.Waiting, store.Failed, store.Cancelled}
 }
 
 // only reports whether the query names states, and none but these.
@@ -128,15 +133,22 @@ func narrowed(q store.RunQuery) bool {
 
 // byQueue reports whether only the index of unfinished runs narrows the query down.
 func (m *Store) byQueue(q store.RunQuery) bool {
-	return !narrowed(q) && only(q, store.Pending, store.Running, store.Waiting) && (!only(q, store.Waiting) || m.index("by_state") == "")
+	indexed := (only(q, store.Pending) || only(q, store.Waiting)) && m.index("by_state") != ""
+	return !narrowed(q) && only(q, store.Pending, store.Running, store.Waiting) && !indexed
 }
 
 // partsOf splits a query by its states, where an index serves each part but none the whole. The
-// server does not see that one list of states is within the list of a partial index.
+// server does not see that one list of states is within the list of a partial index. Unfinished runs
+// stay in one query, because they move between their states all the time.
 func partsOf(q store.RunQuery) []store.RunQuery {
 	if len(q.States) < 2 || narrowed(q) || slices.Contains(q.States, store.Succeeded) || only(q, store.Pending, store.Running, store.Waiting) {
 		return []store.RunQuery{q}
 	}
+	return byState(q)
+}
+
+// byState gives a query for each of the query's states.
+func byState(q store.RunQuery) []store.RunQuery {
 	var parts []store.RunQuery
 	for _, state := range slices.Compact(slices.Sorted(slices.Values(q.States))) {
 		part := q
