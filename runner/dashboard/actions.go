@@ -34,6 +34,8 @@ type action struct {
 type field struct {
 	Name, Label, Type string
 	Required          bool
+	// Value is what the form shows at first.
+	Value string
 }
 
 func actionOf(form url.Values) (action, error) {
@@ -68,9 +70,17 @@ func actions() map[string]action {
 			done: "Resumed the schedule.", page: schedulePage, do: named((*runner.Runner).Resume),
 		},
 		"backfill": {
-			Verb: "Backfill", Effect: "The ticks of the span that have no run get one, up to 1,000 of them. The times are in the schedule's zone.", Final: true,
-			Fields: []field{{"from", "From", "datetime-local", true}, {"through", "Through", "datetime-local", true}},
-			done:   "Ticks queued: #.", page: schedulePage, do: backfill,
+			Verb: "Backfill", Effect: "The ticks of the span that have no run get one, up to 1,000 of them.", Final: true,
+			Fields: []field{
+				{Name: "from", Label: "From", Type: "datetime-local", Required: true},
+				{Name: "through", Label: "Through", Type: "datetime-local", Required: true},
+			},
+			done: "Ticks queued: #.", page: schedulePage, do: backfill,
+			prepare: func(ctx context.Context, d *dashboard, c *confirmation) error {
+				s, err := d.runner.DescribeSchedule(ctx, c.Target)
+				c.Effect += fmt.Sprintf(" The times are in %s.", s.Zone)
+				return err
+			},
 		},
 		"cancel": {
 			Verb: "Cancel", Effect: "The run and its children stop, and its compensations run.", Final: true, done: "Asked the run to stop.", page: runPage,
@@ -81,8 +91,8 @@ func actions() map[string]action {
 			do: named(func(r *runner.Runner, ctx context.Context, id string) error { return r.Retry(ctx, id) }),
 		},
 		"signal": {
-			Verb: "Signal", Effect: "The signal stays with the run until it waits for one of that name. A value of the wrong type fails the run.", Final: true,
-			Fields: []field{{"signal", "Signal", "text", true}, {Name: "value", Label: "Value, as JSON", Type: "text"}},
+			Verb: "Send a signal to", Effect: "The signal stays with the run until it waits for one of that name. A value of the wrong type fails the run.", Final: true,
+			Fields: []field{{Name: "signal", Label: "Signal", Type: "text", Required: true}, {Name: "value", Label: "Value, as JSON", Type: "json"}},
 			done:   "Sent the signal.", page: runPage, do: signal,
 			prepare: func(_ context.Context, _ *dashboard, c *confirmation) error {
 				c.Hidden.Set("once", rand.Text()) // A double click then sends one signal.
@@ -90,11 +100,11 @@ func actions() map[string]action {
 			},
 		},
 		"pause-job": {
-			Verb: "Pause", Effect: "No attempt of the job begins until it is resumed. Those under way go on.", Fields: note,
+			Verb: "Pause the job", Effect: "No attempt of the job begins until it is resumed. Those under way go on.", Fields: note,
 			done: "Paused the job.", page: jobPage, do: noted((*runner.Runner).PauseJob),
 		},
 		"resume-job": {
-			Verb: "Resume", Effect: "The job's runs go on.", done: "Resumed the job.", page: jobPage, do: named((*runner.Runner).ResumeJob),
+			Verb: "Resume the job", Effect: "The job's runs go on.", done: "Resumed the job.", page: jobPage, do: named((*runner.Runner).ResumeJob),
 		},
 		"cancel-all": {
 			Verb: "Cancel", Effect: "These runs and their children stop, and their compensations run.", Final: true, done: "Runs asked to stop: #.", page: listPage,
@@ -191,24 +201,43 @@ func countAmong(states ...runner.State) func(context.Context, *dashboard, *confi
 		if err != nil {
 			return err
 		}
-		if filter.Limit = maxCounted; len(filter.States) == 0 {
+		if len(filter.States) == 0 {
 			filter.States = states
 		}
-		found, err := d.runner.ListRuns(ctx, filter)
-		if err != nil {
-			return err
+		nothing := &refusal{http.StatusConflict, "Nothing to do", fmt.Sprintf("No run of this filter is %s.", anyOf(states))}
+		// The times of runs are the database's, so the newest run gives this moment.
+		newest, err := d.runner.ListRuns(ctx, runner.RunFilter{Limit: 1})
+		if err != nil || len(newest.Runs) == 0 || !slices.Contains(states, filter.States[0]) {
+			return cmp.Or(err, error(nothing))
 		}
-		if len(found.Runs) == 0 || !slices.Contains(states, filter.States[0]) {
-			return &refusal{http.StatusConflict, "Nothing to do", fmt.Sprintf("No run of this filter is in one of the states %v.", states)}
+		filter.Until, filter.Limit, filter.ScanLimit = newest.Runs[0].CreatedAt.Add(time.Millisecond), maxCounted, maxScanned
+		found, err := d.runner.ListRuns(ctx, filter)
+		if err != nil || len(found.Runs) == 0 && found.Next == "" {
+			return cmp.Or(err, error(nothing))
 		}
 		c.Hidden.Set("at", now.Format(time.RFC3339Nano))
-		c.Hidden.Set("until", found.Runs[0].CreatedAt.Add(time.Millisecond).Format(time.RFC3339Nano))
-		c.Target = fmt.Sprintf("%d of the runs with %s", len(found.Runs), describeSearch(search))
+		c.Hidden.Set("until", filter.Until.Format(time.RFC3339Nano))
+		count := number(len(found.Runs))
 		if found.Next != "" {
-			c.Target = "more than " + c.Target
+			count += " or more"
 		}
+		c.Target = fmt.Sprintf("the %s runs with %s", anyOf(filter.States), describeSearch(search))
+		c.Effect = fmt.Sprintf("Runs that match: %s. %s", count, c.Effect)
 		return nil
 	}
+}
+
+func anyOf(states []runner.State) string {
+	var text string
+	for i, state := range states {
+		if i > 0 && i == len(states)-1 {
+			text += " or "
+		} else if i > 0 {
+			text += ", "
+		}
+		text += string(state)
+	}
+	return text
 }
 
 const emptySearch = "The filter is empty, and would select every run. Choose a job or a state at least."

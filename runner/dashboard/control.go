@@ -40,6 +40,8 @@ type confirmation struct {
 	// Hidden is what the form sends besides its fields.
 	Hidden url.Values
 	Back   string
+	// Mistake says what was wrong with the form that was sent.
+	Mistake string
 }
 
 func (c confirmation) subject() string { return c.Verb + " " + c.Target }
@@ -53,8 +55,9 @@ func (d *dashboard) confirm(ctx context.Context, v visit) (confirmation, error) 
 		return confirmation{}, err
 	}
 	c := confirmation{action: a, Target: v.query.Get("name"), Hidden: v.query, Back: a.page(v.query)}
-	for _, f := range a.Fields {
-		c.Hidden.Del(f.Name) // A link must not fill in what the form seems to leave to the visitor.
+	for i, f := range c.Fields {
+		c.Fields[i].Value = c.Hidden.Get(f.Name)
+		c.Hidden.Del(f.Name) // A link can fill a field in only where the visitor sees it.
 	}
 	if a.prepare != nil {
 		err = a.prepare(ctx, d, &c)
@@ -86,6 +89,14 @@ func (d *dashboard) actionHandler() http.Handler {
 		if f.Refusal = refusalOf(err); f.Refusal.Unavailable() {
 			f.Refusal = &refusal{http.StatusServiceUnavailable, "MongoDB did not confirm the action",
 				"All, part or none of it may have been done, so look before you repeat it."}
+		} else if f.Refusal.status == http.StatusBadRequest {
+			// The form comes back as it was filled in.
+			ctx, cancel := context.WithTimeout(r.Context(), readTimeout)
+			defer cancel()
+			if c, err := d.confirm(ctx, visit{query: r.PostForm}); err == nil && len(c.Fields) > 0 {
+				c.Mistake = f.Refusal.Message
+				f.Content, f.Subject, f.Refusal, f.status = c, c.subject(), nil, http.StatusBadRequest
+			}
 		}
 		f.write(w, layout)
 	})

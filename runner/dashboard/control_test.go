@@ -83,7 +83,9 @@ func TestActions(t *testing.T) {
 	c.send(404, "POST", "/action", "do=cancel&name=none")
 	c.send(400, "POST", "/action", "do=cancel-all&job=idle")
 	c.send(400, "GET", "/action?do=cancel-all", "")
-	c.send(400, "POST", "/action", "do=signal&signal=go&value=text"+name)
+	if page := c.send(400, "POST", "/action", "do=signal&signal=go&value=typed"+name); !strings.Contains(page, "not JSON") || !strings.Contains(page, ">typed<") {
+		t.Errorf("after a mistake the form lacks the cause, or what was typed:\n%s", page)
+	}
 	if strings.Contains(c.send(200, "GET", "/run?id="+url.QueryEscape(id), "", "User", "reader"), "action?") {
 		t.Error("a reader is offered actions")
 	}

@@ -104,7 +104,7 @@ func TestAPageSaysWhenMongoDBCannotBeRead(t *testing.T) {
 	const unauthorized = 13
 	off := mongotest.FailCommand(t, s.db, mongotest.Failure{Commands: []string{"find", "aggregate"}, ErrorCode: unauthorized})
 	defer off()
-	for _, path := range []string{"/", "/runs", "/run?id=x", "/locks"} {
+	for _, path := range []string{"/", "/runs", "/jobs", "/run?id=x", "/locks"} {
 		s.want(503, path, "MongoDB could not be read")
 	}
 }

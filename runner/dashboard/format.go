@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"html/template"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -15,6 +16,8 @@ func formats() template.FuncMap {
 		"relative": func(t time.Time) string { return relative(time.Until(t)) },
 		"utc":      func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
 		"json":     jsonOf,
+		"number":   number,
+		"scanned":  func() int { return maxScanned },
 		// A schedule's zone is shown apart.
 		"expr": func(expr string) string {
 			if strings.HasPrefix(expr, "CRON_TZ=") {
@@ -23,6 +26,14 @@ func formats() template.FuncMap {
 			return expr
 		},
 	}
+}
+
+// number groups the digits of a count in threes.
+func number(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
 }
 
 // between is the length of something that may not have begun, or not have ended.

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tenure/tenure/runner"
 )
@@ -28,6 +27,8 @@ type job struct {
 	Failed  int // in the last day
 }
 
+func (j job) MoreBacklog() bool { return j.Backlog.Runs >= runner.MaxBacklog }
+
 func (d *dashboard) jobs(ctx context.Context, at visit) (jobs, error) {
 	v := jobs{Prefix: at.query.Get("prefix"), Control: at.denied == nil}
 	infos, err := d.runner.ListJobs(ctx)
@@ -38,11 +39,11 @@ func (d *dashboard) jobs(ctx context.Context, at visit) (jobs, error) {
 	if err != nil {
 		return v, err
 	}
-	failed, err := d.failedSince(ctx, time.Now().Add(-24*time.Hour), maxCounted)
+	failed, err := d.failedToday(ctx, maxCounted)
 	if err != nil {
 		return v, err
 	}
-	v.MoreFailed = failed.Next != ""
+	v.MoreFailed = len(failed) == maxCounted
 
 	byName := map[string]*job{}
 	named := func(name string) *job { // A job that no node has may still have runs.
@@ -57,7 +58,7 @@ func (d *dashboard) jobs(ctx context.Context, at visit) (jobs, error) {
 	for _, backlog := range backlogs {
 		named(backlog.Job).Backlog = backlog
 	}
-	for _, run := range failed.Runs {
+	for _, run := range failed {
 		named(run.Job).Failed++
 	}
 	after, next := at.query.Get("after"), ""
@@ -70,30 +71,4 @@ func (d *dashboard) jobs(ctx context.Context, at visit) (jobs, error) {
 	}
 	v.Pager = pagerOf("jobs", at.query, next)
 	return v, nil
-}
-
-func (d *dashboard) failedSince(ctx context.Context, since time.Time, limit int) (runner.RunPage, error) {
-	return d.runner.ListRuns(ctx, runner.RunFilter{States: []runner.State{runner.StateFailed}, EndedSince: since, Limit: limit})
-}
-
-// lastFailure finds the run that ended last. Pages are in the order of creation, so past a full one it
-// asks for those that ended later still. It returns nil if a few such queries do not settle it.
-func (d *dashboard) lastFailure(ctx context.Context, failed runner.RunPage) (last *runner.RunInfo, err error) {
-	const mostQueries = 3
-	for queries := 0; ; queries++ {
-		for _, run := range failed.Runs {
-			if last == nil || run.EndedAt.After(last.EndedAt) {
-				last = &run
-			}
-		}
-		if failed.Next == "" {
-			return last, nil
-		}
-		if queries == mostQueries {
-			return nil, nil //nolint:nilnil // The page then names no run.
-		}
-		if failed, err = d.failedSince(ctx, last.EndedAt.Add(time.Millisecond), maxFailures); err != nil {
-			return nil, err
-		}
-	}
 }

@@ -6,14 +6,20 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // commandProgress is what the scheduler stores for an attempt at a command.
 type commandProgress struct {
-	ExitCode *int    `json:"exitCode"`
-	Signal   string  `json:"signal"`
-	Output   *string `json:"output"`
-	OutputID string  `json:"outputId"`
+	ExitCode *int      `json:"exitCode"`
+	Signal   string    `json:"signal"`
+	Output   *string   `json:"output"`
+	OutputID string    `json:"outputId"`
+	Began    time.Time `json:"began,omitzero"`
+	// These are of an entry that runs on every replica.
+	Input    json.RawMessage `json:"input,omitempty"`
+	Replicas []string        `json:"replicas,omitempty"`
+	Ended    bool            `json:"ended,omitempty"`
 	// Stderr has a bit for each line, counted from the last, that came from standard error.
 	Stderr []byte `json:"stderr"`
 }
@@ -24,10 +30,10 @@ func progressOf(raw json.RawMessage) value {
 	var command commandProgress
 	strict := json.NewDecoder(bytes.NewReader(raw))
 	strict.DisallowUnknownFields()
-	if strict.Decode(&command) != nil || command.Output == nil {
+	if strict.Decode(&command) != nil || command.Output == nil || (command.Input != nil || command.Ended) && command.Replicas == nil {
 		return jsonOf(raw)
 	}
-	v := value{Log: true, Text: plain(*command.Output), stderr: string(command.Stderr)}
+	v := value{Log: true, Text: plain(*command.Output), stderr: string(command.Stderr), Spread: command.Replicas != nil}
 	if command.Signal != "" {
 		v.Exit = "signal " + command.Signal
 	} else if command.ExitCode != nil {

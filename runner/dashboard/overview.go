@@ -3,32 +3,36 @@ package dashboard
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
+	"unicode/utf8"
 
 	"github.com/tenure/tenure/runner"
 )
 
 const (
 	schedulesPerPage = 25
-	stripRuns        = 20
-	// A tick is always a little late, so less than this is not shown as overdue.
-	overdueAfter = 10 * time.Second
+	// stripRuns is how many runs come with a schedule.
+	stripRuns = 10
+	// overdueAfter is as in "scheduler status". Every tick is late for the moment that it takes to fire.
+	overdueAfter = 2 * time.Second
 	maxFailures  = 100
 )
 
 type overview struct {
-	Nodes      []runner.NodeInfo
-	Leader     *runner.NodeInfo
-	Running    int
-	Failed     runner.RunPage // of the last day
-	LastFailed *runner.RunInfo
-	Schedules  []schedule
-	Pager      pager
+	Nodes   []runner.NodeInfo
+	Leader  *runner.NodeInfo
+	Running int
+	// Failed has the runs of the last day, the last to end first.
+	Failed    []runner.RunInfo
+	Prefix    string
+	Schedules []schedule
+	Pager     pager
 }
 
-func (overview) subject() string { return "" }
+func (o overview) subject() string { return o.Prefix }
+
+func (o overview) MoreFailed() bool { return len(o.Failed) == maxFailures }
 
 type schedule struct {
 	runner.ScheduleInfo
@@ -36,17 +40,39 @@ type schedule struct {
 	Strip []bar
 }
 
-// Late reports whether a tick has waited for a leader longer than usual.
-func (s schedule) Late() bool { return s.Overdue > overdueAfter }
+func scheduleOf(info runner.ScheduleInfo) schedule {
+	s := schedule{ScheduleInfo: info, Strip: strip(info.LastRuns)}
+	if len(info.LastRuns) > 0 {
+		s.Last = &info.LastRuns[0]
+	}
+	return s
+}
 
-// A bar is a run in a strip of 20 places, each 8 wide and 28 high.
+// State is the word that "scheduler status" has for it.
+func (s schedule) State() string {
+	switch {
+	case s.Dormant:
+		return "dormant"
+	case s.Paused:
+		return "paused"
+	case s.Overdue >= overdueAfter:
+		return "overdue"
+	case s.Expr == "@manual":
+		return "manual"
+	case len(s.Next) == 0:
+		return "ended"
+	}
+	return "active"
+}
+
+// A bar is a run in a strip of 10 places, each 16 wide and 28 high.
 type bar struct {
 	Run          runner.RunInfo
 	X, Y, Height int
 }
 
 func (d *dashboard) overview(ctx context.Context, at visit) (o overview, err error) {
-	query := at.query
+	o.Prefix = at.query.Get("prefix")
 	if o.Nodes, err = d.runner.Nodes(ctx); err != nil {
 		return o, err
 	}
@@ -56,40 +82,40 @@ func (d *dashboard) overview(ctx context.Context, at visit) (o overview, err err
 			o.Leader = &o.Nodes[i]
 		}
 	}
-	if o.Failed, err = d.failedSince(ctx, time.Now().Add(-24*time.Hour), maxFailures); err == nil {
-		o.LastFailed, err = d.lastFailure(ctx, o.Failed)
-	}
-	if err != nil {
+	if o.Failed, err = d.failedToday(ctx, maxFailures); err != nil {
 		return o, err
 	}
-	found, err := d.runner.ListSchedules(ctx, runner.ScheduleFilter{Limit: schedulesPerPage, Cursor: query.Get("after")})
-	if err != nil {
-		return o, err
+	// The cursor of the schedules is a name, so a page can begin anywhere.
+	after := max(at.query.Get("after"), justBefore(o.Prefix))
+	found, err := d.runner.ListSchedules(ctx, runner.ScheduleFilter{Limit: schedulesPerPage, Cursor: after, LastRuns: true})
+	for _, info := range found.Schedules {
+		if strings.HasPrefix(info.Name, o.Prefix) {
+			o.Schedules = append(o.Schedules, scheduleOf(info))
+		}
 	}
-	o.Pager, o.Schedules = pagerOf("./", query, found.Next), make([]schedule, len(found.Schedules))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(4)
-	for i, info := range found.Schedules {
-		group.Go(func() (err error) {
-			o.Schedules[i], err = d.withStrip(ctx, info)
-			return err
-		})
+	if !strings.HasPrefix(found.Next, o.Prefix) {
+		found.Next = ""
 	}
-	return o, group.Wait()
+	o.Pager = pagerOf("./", at.query, found.Next)
+	return o, err
 }
 
-func (d *dashboard) withStrip(ctx context.Context, info runner.ScheduleInfo) (schedule, error) {
-	recent, err := d.runner.ListRuns(ctx, runner.RunFilter{Schedule: info.Name, Limit: stripRuns})
-	s := schedule{ScheduleInfo: info, Strip: strip(recent.Runs)}
-	if len(recent.Runs) > 0 {
-		s.Last = &recent.Runs[0]
+func (d *dashboard) failedToday(ctx context.Context, limit int) ([]runner.RunInfo, error) {
+	return d.runner.RecentFailures(ctx, time.Now().Add(-24*time.Hour), limit)
+}
+
+// justBefore returns text that sorts before the prefix, and after every name that does.
+func justBefore(prefix string) string {
+	last, size := utf8.DecodeLastRuneInString(prefix)
+	if size == 0 || last == 0 {
+		return prefix[:len(prefix)-size]
 	}
-	return s, err
+	return prefix[:len(prefix)-size] + string(last-1) + string(utf8.MaxRune)
 }
 
 // strip puts the newest run, which comes first, on the right. The longest gets the full height.
 func strip(runs []runner.RunInfo) []bar {
-	const width, least, most = 8, 6, 28
+	const width, least, most = 16, 6, 28
 	lengths, longest := make([]time.Duration, len(runs)), time.Millisecond
 	for i, run := range runs {
 		lengths[i] = between(run.StartedAt, run.EndedAt)

@@ -27,10 +27,12 @@ type frame[T any] struct {
 	Notice  string
 	Content T
 	Refusal *refusal
+	// status is that of a page without a refusal.
+	status int
 }
 
 func frameOf[T any](d *dashboard, tab string, control bool) frame[T] {
-	return frame[T]{Tab: tab, Title: d.title, Node: d.runner.Node(), Locks: d.locks != nil, Control: control}
+	return frame[T]{Tab: tab, Title: d.title, Node: d.runner.Node(), Locks: d.locks != nil, Control: control, status: http.StatusOK}
 }
 
 func (f frame[T]) write(w http.ResponseWriter, layout *template.Template) {
@@ -41,8 +43,9 @@ func (f frame[T]) write(w http.ResponseWriter, layout *template.Template) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if f.Refusal != nil {
-		w.WriteHeader(f.Refusal.status)
+		f.status = f.Refusal.status
 	}
+	w.WriteHeader(f.status)
 	_, _ = html.WriteTo(w)
 }
 

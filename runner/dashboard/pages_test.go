@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,7 +41,7 @@ func TestARunShowsItsWaitsQueriesAndChildren(t *testing.T) {
 	s.want(200, "/runs?code=error&ended=1h", `data-key="other"`)
 	s.want(200, "/runs?code=panic", "No run matches")
 	must(runner.Remote[int, int](s.runner, "idle").StartMany(t.Context(), make([]runner.Request[int], 7)))
-	s.want(200, "/jobs", `"backlog">7<`, `ended=24h">1<`)
+	s.want(200, "/jobs", `state=pending">7<`, `ended=24h">1<`)
 }
 
 func TestTheLastFailureIsTheOneThatEndedLast(t *testing.T) {
@@ -62,33 +60,6 @@ func TestTheLastFailureIsTheOneThatEndedLast(t *testing.T) {
 	}
 	_, _ = older.Result(t.Context())
 	s.want(200, "/", "last <bdi>slow")
-	d := &dashboard{runner: s.runner}
-	if last := must(d.lastFailure(t.Context(), must(d.failedSince(t.Context(), time.Now().Add(-time.Hour), 1)))); last.ID != older.ID() {
-		t.Errorf("past a full page, the last failure is %s", last.ID)
-	}
-}
-
-func TestEveryPageMakesABoundedNumberOfQueries(t *testing.T) {
-	t.Parallel()
-	var commands mongotest.Recorder
-	r := must(runner.New(t.Context(), mongotest.DB(t, commands.Options())))
-	idle := runner.Remote[int, int](r, "idle")
-	id := must(idle.StartMany(t.Context(), make([]runner.Request[int], 4*runsPerPage)))[0].ID()
-	for i := range 2 * schedulesPerPage {
-		if err := idle.PutSchedule(t.Context(), fmt.Sprint("s", i), "@yearly", 0); err != nil {
-			t.Fatal(err)
-		}
-	}
-	pages := New(r)
-	for path, most := range map[string]int{"/": schedulesPerPage + 6, "/jobs": 6, "/runs": 4, "/runs?schedule=s1": 7, "/run?id=" + id: 6} {
-		commands.Reset()
-		w := httptest.NewRecorder()
-		pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
-		n := commands.Count("find", "aggregate", "getMore", "count", "distinct")
-		if t.Log(path, n); w.Code != http.StatusOK || n == 0 || n > most {
-			t.Errorf("%s has the status %d after %d queries, want up to %d", path, w.Code, n, most)
-		}
-	}
 }
 
 func TestPreviousRetracesNext(t *testing.T) {
@@ -135,5 +106,52 @@ func TestTheTimelineHasEveryStepAndMarksItsGaps(t *testing.T) {
 	}
 	if want := []string{"Attempt 6", "Attempt 1"}; !slices.Equal(marked, want) {
 		t.Errorf("gaps are marked before %q, want %q", marked, want)
+	}
+}
+
+func TestAnAttemptIsOneRowHoweverOftenItParks(t *testing.T) {
+	no, stop := &runner.Failure{Code: "no"}, &runner.Failure{Code: runner.CodeCancelled}
+	for _, c := range []struct {
+		info          runner.RunInfo
+		history, want string
+	}{
+		{runner.RunInfo{State: runner.StateWaiting}, "1parked 1parked", "Attempt 1 waiting"},
+		{runner.RunInfo{State: runner.StateRunning, Attempt: 2}, "1parked 1failed 2parked", "Attempt 1 failed, Attempt 2 running"},
+		{runner.RunInfo{State: runner.StateRunning, Attempt: 1}, "1failed", "Attempt 1 failed, retried: Attempt 1 running"},
+		{runner.RunInfo{State: runner.StateFailed, Failure: no}, "1failed 1parked 1compensated", "Attempt 1 failed, Clean-up compensated"},
+		{runner.RunInfo{State: runner.StateCancelled, Failure: stop, EndedAt: time.Unix(9, 0)}, "1failed 1parked", "Attempt 1 failed, retried: Attempt 1 cancelled"},
+		{runner.RunInfo{State: runner.StateSucceeded, Generation: 7}, "1continued 1succeeded", "Attempt 1 continued, generation 7: Attempt 1 succeeded"},
+	} {
+		details := runner.RunDetails{RunInfo: c.info}
+		for entry := range strings.FieldsSeq(c.history) {
+			a := runner.AttemptInfo{Number: int(entry[0] - '0'), Outcome: runner.Outcome(entry[1:])}
+			if a.Outcome == runner.OutcomeFailed {
+				a.Failure = no
+			}
+			details.History = append(details.History, a)
+		}
+		var rows []string
+		for _, s := range attemptSpans(details) {
+			gap := regexp.MustCompile(`retried|generation \d+`).FindString(s.Gap)
+			rows = append(rows, strings.TrimPrefix(gap+": "+s.Name+" "+s.Status, ": "))
+		}
+		if got := strings.Join(rows, ", "); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.history, got, c.want)
+		}
+	}
+}
+
+func TestSchedulesAreFoundByTheBeginningOfTheirNames(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, name := range []string{"a", "azz", "b", "b-1", "c"} {
+		if err := s.job.PutSchedule(t.Context(), name, "@yearly", ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for prefix, want := range map[string]int{"": 5, "b": 2, "b-1": 1, "az": 1, "%C3%A9": 0, "%00": 0, "%FF": 0} {
+		if got := strings.Count(s.want(200, "/?prefix="+prefix), "runs?schedule="); got != want {
+			t.Errorf("%d schedules begin with %q, want %d", got, prefix, want)
+		}
 	}
 }

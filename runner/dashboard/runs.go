@@ -1,8 +1,10 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/url"
 	"slices"
 	"time"
@@ -19,17 +21,39 @@ type runs struct {
 	Control             bool
 
 	Jobs    []string
-	States  []runner.State
+	Tabs    []stateTab
 	Periods []period
 
 	Schedule *schedule
 	Runs     []runner.RunInfo
+	// Stopped says that the search has read all that one page may, and has not filled it.
+	Stopped bool
 	// Nearest is a job that is spelt almost as the one that found nothing.
 	Nearest string
 	Pager   pager
 }
 
 func (v runs) subject() string { return describeSearch(v.Search) }
+
+// Narrowed reports whether the search uses a field that the form otherwise folds away.
+func (v runs) Narrowed() bool {
+	return slices.ContainsFunc([]string{"schedule", "within", "ended", "key", "label", "code", "parent"}, v.Search.Has)
+}
+
+// A stateTab leads to the same search in another state.
+type stateTab struct {
+	Name, Link string
+	Current    bool
+}
+
+func tabsOf(search url.Values) (tabs []stateTab) {
+	for _, state := range append([]runner.State{""}, allStates()...) {
+		other := maps.Clone(search)
+		other.Set("state", string(state))
+		tabs = append(tabs, stateTab{cmp.Or(string(state), "all"), "runs?" + searchOf(other).Encode(), string(state) == search.Get("state")})
+	}
+	return tabs
+}
 
 type period struct{ Value, Label string }
 
@@ -46,12 +70,12 @@ func periodsWith(chosen ...string) []period {
 
 func (d *dashboard) runs(ctx context.Context, at visit) (runs, error) {
 	search := searchOf(at.query)
-	v := runs{Search: search, Control: at.denied == nil, States: allStates(), Periods: periodsWith(search.Get("within"), search.Get("ended"))}
+	v := runs{Search: search, Control: at.denied == nil, Tabs: tabsOf(search), Periods: periodsWith(search.Get("within"), search.Get("ended"))}
 	filter, err := filterOf(search, time.Now())
 	if err != nil {
 		return v, err
 	}
-	filter.Limit, filter.Cursor = runsPerPage, at.query.Get("after")
+	filter.Limit, filter.ScanLimit, filter.Cursor = runsPerPage, maxScanned, at.query.Get("after")
 
 	nodes, err := d.runner.Nodes(ctx)
 	if err != nil {
@@ -68,7 +92,8 @@ func (d *dashboard) runs(ctx context.Context, at visit) (runs, error) {
 		return v, err
 	}
 	v.Runs, v.Pager = found.Runs, pagerOf("runs", at.query, found.Next)
-	if state := runner.State(search.Get("state")); v.Control && len(search) > 0 && len(v.Runs) > 0 && state != runner.StateSucceeded {
+	v.Stopped = found.Next != "" && len(found.Runs) < runsPerPage
+	if state := runner.State(search.Get("state")); v.Control && len(search) > 0 && (len(v.Runs) > 0 || v.Stopped) && state != runner.StateSucceeded {
 		retriable := state == runner.StateFailed || state == runner.StateCancelled
 		if !retriable {
 			v.CancelAll = "action?do=cancel-all&" + search.Encode()
@@ -89,7 +114,6 @@ func (d *dashboard) runs(ctx context.Context, at visit) (runs, error) {
 	} else if err != nil {
 		return v, err
 	}
-	s, err := d.withStrip(ctx, info)
-	v.Schedule = &s
-	return v, err
+	v.Schedule = new(scheduleOf(info))
+	return v, nil
 }

@@ -11,8 +11,12 @@ import (
 	"github.com/tenure/tenure/runner"
 )
 
-// maxCounted is how many runs a page reads to count them.
-const maxCounted = 1000
+const (
+	// maxCounted is how many runs a page reads to count them.
+	maxCounted = 1000
+	// maxScanned is how many it searches for those that match.
+	maxScanned = 5000
+)
 
 func allStates() []runner.State {
 	return []runner.State{

@@ -19,6 +19,8 @@ type value struct {
 	// Log marks a command's output. Exit then says how the command ended, if it has.
 	Log  bool
 	Exit string
+	// Spread marks the summary of a command that has a run on each replica.
+	Spread bool
 	// stderr is the bits of commandProgress.Stderr.
 	stderr string
 }
@@ -34,4 +36,9 @@ func jsonOf(raw json.RawMessage) value {
 		return value{Text: text}
 	}
 	return value{Text: indented.String()}
+}
+
+// Preview is the beginning of the text, on one line.
+func (v value) Preview() string {
+	return fmt.Sprintf("%.80s", strings.Join(strings.Fields(v.Text), " "))
 }

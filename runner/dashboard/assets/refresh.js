@@ -43,7 +43,9 @@ async function refresh() {
   try {
     // Not location.href: fetch refuses an address with a password in it.
     const response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(15000) });
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("tenure");
+    // A login that has lapsed leads to a page of the service's.
+    if (!fresh && response.status < 500) return report("stale", "Stale: reload the page");
     if (!fresh || response.status >= 500) return report("stale", response.status === 503 ? "Stale: no MongoDB" : "Stale");
     if (!getSelection().isCollapsed) return report("held", "Paused while selecting");
     update(main, fresh);
