@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -59,6 +60,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "until": until, "capture": capture, "stored": stored, "service": service, "deadlock": deadlock, "mails": mails,
+			"largest": largest,
 		},
 	})
 }
@@ -92,6 +94,11 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("no match")
 	}
 	ts.Setenv(args[0], match[1])
+}
+
+// largest FILE writes as much JSON as an input can have.
+func largest(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strconv.Quote(strings.Repeat("x", 256<<10-2))), 0o600))
 }
 
 // stored prints the name and the documents of every collection.

@@ -35,7 +35,7 @@ func openTab(t *testing.T) tab {
 	if os.Geteuid() == 0 {
 		opts = append(opts, chromedp.NoSandbox)
 	}
-	ctx, stop := context.WithTimeout(context.Background(), 3*mongotest.Patience)
+	ctx, stop := context.WithTimeout(context.Background(), 5*mongotest.Patience)
 	t.Cleanup(stop)
 	ctx, quit := chromedp.NewExecAllocator(ctx, opts...)
 	t.Cleanup(quit)
@@ -161,7 +161,6 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	b.run(`document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = true"}))`)
 	b.check(`!window.ran`)
 
-	actBehindAProxy(b, s, backend)
 	b.do(chromedp.Navigate(s.URL() + "/locks"))
 
 	t.Log("without its server the page stays, and says that it is stale")

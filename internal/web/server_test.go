@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/child"
 	"github.com/tenure/tenure/internal/faultnet"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/internal/web"
@@ -20,7 +21,10 @@ import (
 	"github.com/tenure/tenure/runner"
 )
 
-func TestMain(m *testing.M) { mongotest.Main(m) }
+func TestMain(m *testing.M) {
+	child.Init()
+	mongotest.Main(m)
+}
 
 const (
 	token  = "0123456789abcdef"
