@@ -15,16 +15,20 @@ def call(path, body=None):
     headers = {"Authorization": "Bearer " + os.environ["SCHEDULER_TOKEN"]}
     data = None if body is None else json.dumps(body).encode()
     try:
-        with urlopen(Request(sys.argv[1] + "/v1/runs/" + path, data, headers), timeout=60) as answer:
+        with urlopen(Request(sys.argv[1].rstrip("/") + "/v1/runs/" + path, data, headers), timeout=60) as answer:
             return json.load(answer)
     except HTTPError as error:
         sys.exit(json.load(error)["message"])
 
 
+if len(sys.argv) != 2 or "SCHEDULER_TOKEN" not in os.environ:
+    sys.exit(__doc__)
+
+# The id and the key make both calls safe to repeat.
 run = call("start", {"job": "order", "id": "order-7", "input": {"item": "tea"}})
 call("signal", {"id": run["id"], "name": "approval", "value": {"by": "ada"}, "key": "ada"})
 while not (result := call("result?" + urlencode({"id": run["id"]})))["ended"]:
-    pass
+    pass  # Each call waits for up to 25 seconds.
 if result["state"] != "succeeded":
     sys.exit(result["failure"]["message"])
 print(json.dumps(result["output"]))
