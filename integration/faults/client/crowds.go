@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	cryptorand "crypto/rand"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 
@@ -17,27 +18,33 @@ import (
 )
 
 const (
-	// crowdSize is twice what a client stores for a name, so that some wait in the client.
-	crowdSize = 128
+	// crowdSize is four times what a client stores for a name, so that most wait in the client.
+	crowdSize = 256
 	batchSize = 32
 )
 
+// startCrowds sends crowds to a name that all clients want, and to names that are sometimes one client's alone.
+func (c *client) startCrowds(ctx context.Context) {
+	c.every(2*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, "crowd") })
+	c.every(2*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, fmt.Sprint("crowd:", r.IntN(4))) })
+}
+
 // crowd has many goroutines ask for one lock at once, which the client then hands from one to the next.
-func (c *client) crowd(ctx context.Context, random *rand.Rand) error {
+func (c *client) crowd(ctx context.Context, random *rand.Rand, name string) error {
 	if c.has(oneClaim) {
-		return c.passAround(ctx)
+		return c.passAround(ctx, name)
 	}
 	var callers errgroup.Group
 	for i := range uint64(crowdSize) {
 		own := rand.New(rand.NewPCG(random.Uint64(), i))
-		callers.Go(func() error { return c.lock(ctx, own, "crowd", "crowd", false, func() {}) })
+		callers.Go(func() error { return c.lock(ctx, own, "crowd", name, false, func() {}) })
 	}
 	return callers.Wait()
 }
 
-func (c *client) passAround(ctx context.Context) error {
-	grant := history.Event{Name: "crowd", Weight: 1, Limit: 1, Call: history.Now()}
-	lease, err := c.locks.Acquire(ctx, grant.Name, mongolock.WithTTL(c.ttl))
+func (c *client) passAround(ctx context.Context, name string) error {
+	grant := history.Event{Name: name, Weight: 1, Limit: 1, Call: history.Now()}
+	lease, err := c.locks.Acquire(ctx, name, mongolock.WithTTL(c.ttl))
 	if err != nil {
 		return err
 	}

@@ -144,7 +144,7 @@ func (c *client) start(ctx context.Context, workload string) error {
 		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "update", c.addByUpdate) })
 		c.repeat(func(r *rand.Rand) error { return c.increment(ctx, r, "transaction", c.addByTransaction) })
 	case "crowd":
-		c.every(c.pace*2/3, func(r *rand.Rand) error { return c.crowd(ctx, r) })
+		c.startCrowds(ctx)
 	case "runner":
 		return c.startRunner(ctx)
 	case "batches":
