@@ -42,8 +42,10 @@ type RetryOption func(*retryConfig)
 // again, with the same [StepKey]. Sleeps start again, and waits need new signals.
 //
 // A child or a [Map] item among them is treated as in any retry if the job starts it with the same input
-// as before, so one that has succeeded keeps its result. With another input or job, a new child runs in
-// its place, under a new id and so with new step keys. What the earlier child did is not undone.
+// as last time, so one that has succeeded keeps its result. With another input or job, a new child runs
+// in its place, under a new id and so with new step keys. The earlier child is cancelled if it is
+// unfinished, and is not undone if it has succeeded. Items are compared by their index, so an input
+// that has moved to another index executes again.
 func FromStep(name string) RetryOption { return func(c *retryConfig) { c.from = &name } }
 
 // Retry gives a failed or cancelled run a new set of attempts. Finished steps keep their results.

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
 	"github.com/tenure/tenure/runner/runnertest"
 )
@@ -147,4 +150,107 @@ func TestRetryKeepsAChildFromBeforeItsStepWhateverItsInput(t *testing.T) {
 		check(t, k.r.Retry(t.Context(), "job", from))
 		equal(t, "the input that the child had", succeeds(t, run), 1)
 	}
+}
+
+func TestAnUnfinishedChildIsCancelledWhenAnotherTakesItsPlace(t *testing.T) {
+	t.Parallel()
+	k, price := newKit(t), 10
+	var paid list[string]
+	pay := define(k.node, "pay", func(ctx context.Context, price int) (none, error) {
+		if err := runner.Sleep(ctx, "due", time.Hour); err != nil {
+			return none{}, err
+		}
+		return none{}, do(ctx, "pay", noting(&paid, fmt.Sprint(price)))
+	})
+	k.FailStep("ship", runner.Permanent(errors.New("broken")))
+	run := begins(k.node, "job", func(ctx context.Context) (none, error) {
+		price, err := runner.Step(ctx, "quote", func(context.Context) (int, error) { return price, nil })
+		return none{}, inOrder(
+			func() error { return err },
+			func() error { return errorOf(runner.StartChild(ctx, "pay", pay, price, runner.Detached())) },
+			func() error { return errorOf(runner.StartChild(ctx, "fee", pay, 1, runner.Detached())) },
+			func() error { return do(ctx, "ship", func(context.Context) error { return nil }) })
+	})
+	_ = failsWith(t, run, runner.CodeError)
+	k.Advance(time.Minute)
+	price = 20
+	check(t, k.r.Retry(t.Context(), "job", runner.FromStep("quote")))
+	succeeds(t, run)
+	k.Advance(2 * time.Hour)
+	equal(t, "paid", words(&paid), "1 20")
+	equal(t, "the earlier child", k.describe("job/pay").State, runner.StateCancelled)
+}
+
+// An older node would take the results of the earlier items.
+func TestARetryFromAStepComparesItemsByIndexAndHidesTheRunFromOlderNodes(t *testing.T) {
+	t.Parallel()
+	db := mongotest.DB(t)
+	n := newNode(t, db)
+	var paid list[string]
+	var mended atomic.Bool
+	pay := define(n, "pay", func(ctx context.Context, payee string) (string, error) {
+		attempt, _ := runner.Current(ctx)
+		return attempt.RunID, do(ctx, "pay", noting(&paid, payee))
+	})
+	run := begins(n, "job", func(ctx context.Context) ([]string, error) {
+		payees, err := runner.Step(ctx, "list", func(context.Context) ([]string, error) {
+			if mended.Load() {
+				return []string{"a", "c", "d"}, nil
+			}
+			return []string{"a", "b"}, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		ids, err := runner.Map(ctx, "pay", pay, payees, runner.WithParallel(1))
+		if err == nil && !mended.Load() {
+			err = runner.Permanent(errors.New("broken"))
+		}
+		return ids, err
+	})
+	stop := n.start()
+	_ = failsWith(t, run, runner.CodeError)
+	stop()
+	mended.Store(true)
+	check(t, n.Retry(t.Context(), "job", runner.FromStep("list")))
+	equal(t, "its format, without a memo", fmt.Sprint(formatOf(t, db, "job"), len(n.describe("job").Steps)), "2 0")
+	n.start()
+	equal(t, "the items", fmt.Sprint(succeeds(t, run)), "[job/pay/0 job/pay/1~r1 job/pay/2]")
+	equal(t, "paid", words(&paid), "a b c d")
+	equal(t, "its format at the end", formatOf(t, db, "job"), 1)
+}
+
+func TestAChildIsReplacedInAnyGenerationAndComparedByItsFirstInput(t *testing.T) {
+	t.Parallel()
+	k, price := newKit(t), 10
+	var paid list[string]
+	pay := define(k.node, "pay", func(ctx context.Context, price int) (none, error) {
+		if price > 0 {
+			return none{}, runner.Continue(ctx, -price)
+		}
+		attempt, _ := runner.Current(ctx)
+		return none{}, do(ctx, "pay", noting(&paid, fmt.Sprint(attempt.RunID, price)))
+	})
+	brokenIn := 0
+	job := define(k.node, "job", func(ctx context.Context, month int) (none, error) {
+		price, err := runner.Step(ctx, "quote", func(context.Context) (int, error) { return price, nil })
+		if err == nil {
+			_, err = callChild(ctx, "pay", pay, price)
+		}
+		switch {
+		case err != nil:
+			return none{}, err
+		case month == brokenIn:
+			return none{}, runner.Permanent(errors.New("broken"))
+		}
+		return none{}, runner.Continue(ctx, month+1)
+	})
+	run := must(job.Start(t.Context(), 0, runner.WithID("job")))(t)
+	_ = failsWith(t, run, runner.CodeError)
+	for _, retry := range [][2]int{{10, 0}, {20, 1}, {20, 1}, {30, 1}} {
+		price, brokenIn = retry[0], retry[1]
+		check(t, k.r.Retry(t.Context(), "job", runner.FromStep("quote")))
+		_ = failsWith(t, run, runner.CodeError)
+	}
+	equal(t, "paid", words(&paid), "job/pay-10 job/pay~r2-20 job~1/pay-20 job~1/pay~r4-30")
 }

@@ -32,6 +32,7 @@ func (c *Call) resume(fresh *store.Run) error {
 		return c.pass.Misuse(err)
 	case replaced:
 		c.Memo.Child, c.Memo.ChildRetries = c.childID(run.Rewind.Count), 0
+		return c.dismiss(earlier)
 	default:
 		c.Memo.Child, c.Memo.ChildRetries = earlier.ID, earlier.Retries
 		if lifecycle.CanRetry(earlier) == nil && earlier.ParentRetries < run.Retries {
@@ -39,6 +40,22 @@ func (c *Call) resume(fresh *store.Run) error {
 		}
 	}
 	return nil
+}
+
+// dismiss cancels a child that is replaced. A detached one, or one that was retried by hand, may
+// have yet to do the work that its successor is about to do.
+func (c *Call) dismiss(child *store.Run) error {
+	if err := c.check(); err != nil || child.Ended() {
+		return err
+	}
+	c.pass.lease.Do(func(ctx context.Context) error {
+		err := c.pass.env.Runs.Cancel(ctx, child.ID)
+		if errors.Is(err, store.ErrNotFound) || errors.Is(err, lifecycle.ErrEnded) {
+			return nil
+		}
+		return err
+	})
+	return c.check()
 }
 
 // childID is the id of the call's child, if that replaced another after so many retries from a step.
