@@ -70,3 +70,20 @@ func TestTheSameInputInOtherBytesIsNoChangeOfASchedule(t *testing.T) {
 	stop()
 	equal(t, "a warning of the same input", follower.logged("schedule=same"), false)
 }
+
+func TestALeaderWithoutTheKeyFiresAStoredScheduleForNodesThatHaveIt(t *testing.T) {
+	t.Parallel()
+	db, ctx := mongotest.DB(t), t.Context()
+	leader, worker := newNode(t, db), newNode(t, db, withKey(t, "a"))
+	define(leader, "other", double)
+	leader.lead()
+	job := echoOn(worker)
+	worker.start()
+	tick := time.Now().Truncate(time.Second).Add(-time.Minute).UTC()
+	check(t, job.PutSchedule(ctx, "stored", "* * * * * *", "secret", runner.WithStart(tick), runner.WithEnd(tick)))
+	equal(t, "ticks", must(leader.Backfill(ctx, "stored", tick, tick))(t), 1)
+	id := "stored@" + tick.Format(time.RFC3339)
+	mongotest.Eventually(t, "its run", func() bool { return errorOf(worker.DescribeRun(ctx, id)) == nil })
+	equal(t, "its result", succeeds(t, job.Get(id)), "secret")
+	equal(t, "the input without the key", string(must(leader.DescribeSchedule(ctx, "stored"))(t).Input[:2]), `"!`)
+}
