@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -22,9 +23,18 @@ const (
 // for a parent, with all that has gathered: concurrent writes to one document conflict, and the server
 // then does each of them again, at a cost that grows with the document. The zero value is ready to use.
 type reportQueues struct {
-	mu sync.Mutex
-	// waiting has an entry for as long as the parent has a sender.
-	waiting map[string][]*queuedReport
+	mu       sync.Mutex
+	byParent map[string]*reportQueue
+}
+
+// A reportQueue and its sender live for as long as any caller has a report for the parent.
+type reportQueue struct {
+	callers int // guarded by the mutex of reportQueues
+	stop    func()
+	added   chan struct{}
+
+	mu      sync.Mutex
+	waiting []*queuedReport
 }
 
 type queuedReport struct {
@@ -41,11 +51,11 @@ type queuedReport struct {
 
 // report is Post for a child's outcome. If ctx ends first, the report may or may not be written.
 func (m *Store) report(ctx context.Context, parent string, msg store.Message) (bool, error) {
+	queue, leave := m.reports.join(parent, m.sendReports)
+	defer leave()
 	for alone := false; ; alone = true {
 		r := &queuedReport{Message: msg, ctx: ctx, alone: alone, done: make(chan struct{})}
-		if m.reports.add(parent, r) {
-			go m.sendReports(parent)
-		}
+		queue.add(r)
 		select {
 		case <-ctx.Done():
 			return false, context.Cause(ctx)
@@ -58,12 +68,12 @@ func (m *Store) report(ctx context.Context, parent string, msg store.Message) (b
 	}
 }
 
-// sendReports writes a parent's reports until none is left.
-func (m *Store) sendReports(parent string) {
-	for batch := m.reports.take(parent); len(batch) > 0; batch = m.reports.take(parent) {
+// sendReports writes a parent's reports until ctx ends.
+func (m *Store) sendReports(ctx context.Context, parent string, queue *reportQueue) {
+	for batch := queue.await(ctx); len(batch) > 0; batch = queue.await(ctx) {
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(context.Background(), m.updates.timeout)
-		posted, err := m.writeReports(ctx, parent, batch)
+		write, cancel := context.WithTimeout(ctx, m.updates.timeout)
+		posted, err := m.writeReports(write, parent, batch)
 		cancel()
 		for _, r := range batch {
 			r.posted, r.shared, r.err = posted, len(batch) > 1, err
@@ -72,33 +82,67 @@ func (m *Store) sendReports(parent string) {
 		// A busy parent is left as long again for its own writes and those of other nodes. So the
 		// slower its writes become, the more reports share each.
 		if posted && len(batch) > 1 {
-			time.Sleep(min(time.Since(began), maxReportDelay))
+			driver.Sleep(ctx, min(time.Since(began), maxReportDelay))
 		}
 	}
 }
 
-// add reports whether the caller must start the parent's sender.
-func (q *reportQueues) add(parent string, r *queuedReport) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.waiting == nil {
-		q.waiting = map[string][]*queuedReport{}
+// join returns the parent's queue. The first to join starts its sender, and the last to leave stops it
+// and waits for it.
+func (qs *reportQueues) join(parent string, send func(context.Context, string, *reportQueue)) (_ *reportQueue, leave func()) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := qs.byParent[parent]
+	if q == nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		var sending sync.WaitGroup
+		q = &reportQueue{added: make(chan struct{}, 1), stop: func() { cancel(); sending.Wait() }}
+		sending.Go(func() { send(ctx, parent, q) })
+		if qs.byParent == nil {
+			qs.byParent = map[string]*reportQueue{}
+		}
+		qs.byParent[parent] = q
 	}
-	queue, sending := q.waiting[parent]
-	q.waiting[parent] = append(queue, r)
-	return !sending
+	q.callers++
+	return q, func() {
+		qs.mu.Lock()
+		if q.callers--; q.callers == 0 {
+			delete(qs.byParent, parent)
+			defer q.stop()
+		}
+		qs.mu.Unlock()
+	}
 }
 
-// take returns the first reports that can share a write, which two of one child cannot. With none, the
-// sender has retired.
-func (q *reportQueues) take(parent string) []*queuedReport {
+func (q *reportQueue) add(r *queuedReport) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	queue := slices.DeleteFunc(q.waiting[parent], func(r *queuedReport) bool { return r.ctx.Err() != nil })
-	if len(queue) == 0 {
-		delete(q.waiting, parent)
-		return nil
+	q.waiting = append(q.waiting, r)
+	select {
+	case q.added <- struct{}{}:
+	default:
 	}
+}
+
+// await is take that waits for a report. It returns none when ctx has ended.
+func (q *reportQueue) await(ctx context.Context) []*queuedReport {
+	for {
+		if batch := q.take(); len(batch) > 0 {
+			return batch
+		}
+		select {
+		case <-q.added:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// take returns the first reports that can share a write, which two of one child cannot.
+func (q *reportQueue) take() []*queuedReport {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queue := slices.DeleteFunc(q.waiting, func(r *queuedReport) bool { return r.ctx.Err() != nil })
 	n, bytes, keys := 0, 0, map[string]bool{}
 	for _, r := range queue {
 		key := r.Report.Child.Parent.Key
@@ -107,7 +151,7 @@ func (q *reportQueues) take(parent string) []*queuedReport {
 		}
 		n, keys[key] = n+1, true
 	}
-	q.waiting[parent] = queue[n:]
+	q.waiting = queue[n:]
 	return queue[:n]
 }
 

@@ -1,10 +1,15 @@
 package mongostore
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/tenure/tenure/internal/faultnet"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -51,6 +56,29 @@ func TestARefusedReportCostsTheOthersInItsWriteNothing(t *testing.T) {
 	}
 	if want := "7 memos, version 5, first:1, first:3, :0, first:5"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+// It is not parallel, because it looks at all goroutines.
+func TestNoWriteOutlivesTheLastCallerWithAReport(t *testing.T) {
+	network := faultnet.New()
+	m := open(t, mongotest.DB(t, network.Options()))
+	report, write := parentOf(t, m, 1, "")[0], network.HoldRequest("update "+m.runs.Name())
+	defer write.Release()
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() {
+		_, err := m.Post(ctx, "parent", report.Message)
+		result <- err
+	}()
+	mongotest.Receive(t, "the write", write.Caught())
+	cancel()
+	if err := mongotest.Receive(t, "Post to return", result); !errors.Is(err, context.Canceled) {
+		t.Errorf("Post gave %v", err)
+	}
+	stacks := make([]byte, 1<<20)
+	if bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("writeReports")) {
+		t.Error("the report is still being written")
 	}
 }
 
