@@ -258,6 +258,14 @@ type Failure struct {
 	Stack   string `bson:"stack,omitempty"`
 }
 
+// Size is the length of the failure's texts. Nil has none.
+func (f *Failure) Size() int {
+	if f == nil {
+		return 0
+	}
+	return len(f.Code) + len(f.Message) + len(f.Step) + len(f.Stack)
+}
+
 // A Signal is a value in a run's inbox. One without an id has been taken, and only keeps its place.
 type Signal struct {
 	ID    string    `bson:"id"`

@@ -114,10 +114,7 @@ func (s Step) Size() int {
 	case KindCompensation:
 		size += 2 * room
 	}
-	if f := s.Failure; f != nil {
-		size += len(f.Code) + len(f.Message) + len(f.Step) + len(f.Stack)
-	}
-	return size
+	return size + s.Failure.Size()
 }
 
 // FormatOf is the oldest format that replays one of the run's memos correctly.

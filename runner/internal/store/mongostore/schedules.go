@@ -2,6 +2,7 @@ package mongostore
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -101,7 +102,9 @@ func (m *Store) scheduleStatements(schedules []*store.Schedule, rev string, term
 			stored = append(stored, s)
 		}
 	}
-	if len(stored) >= minTable && term != 0 && !edit && !m.sharded {
+	const maxTicks = 16 // With a note, they are about maxRowBytes.
+	large := func(s *store.Schedule) bool { return len(s.Firing.Pending) > maxTicks }
+	if len(stored) >= minTable && !slices.ContainsFunc(stored, large) && term != 0 && !edit && !m.sharded {
 		t := tableOf(stored, nameOf)
 		unchanged := bson.M{"$eq": bson.A{"$rev", column(t, func(s *store.Schedule) string { return read[s.Name] })}}
 		stillPending := those(orEmpty("begun"), bson.M{"$in": bson.A{"$$this", column(t, pendingTicks)}})

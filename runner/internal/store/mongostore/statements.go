@@ -17,7 +17,7 @@ func (m *Store) statements(writes []write) []mongo.WriteModel {
 	groups, seen := map[shape][]write{}, map[string]bool{}
 	for _, w := range writes {
 		// A statement writes a run once, and parallel steps write theirs several times.
-		if s, shares := shapeOf(w); shares && !m.sharded && !seen[w.hold.ID] {
+		if s, shares := shapeOf(w); shares && w.size() <= maxRowBytes && !m.sharded && !seen[w.hold.ID] {
 			groups[s], seen[w.hold.ID] = append(groups[s], w), true
 		} else {
 			models = append(models, sameForAll(w))
@@ -59,6 +59,27 @@ func shapeOf(w write) (_ shape, shares bool) {
 		return shape{}, false
 	}
 	return shape{queued: m.To.Queue != "", slot: m.To.Slot, logged: m.Attempt != nil, versioned: m.Version != nil}, true
+}
+
+// size is about what a step or a move adds to a table, apart from its fields of a fixed size.
+func (w write) size() int {
+	const columns, keyBytes = 4, 64
+	size := columns * len(w.hold.ID)
+	if w.step != nil {
+		return size + w.step.Step.Size()
+	}
+	to := w.move.To
+	size += len(to.Output) + to.Failure.Size()
+	if to.Handled != nil {
+		size += keyBytes * len(to.Handled.Keys)
+	}
+	if to.Rewind != nil {
+		size += keyBytes * len(to.Rewind.Kept)
+	}
+	if a := w.move.Attempt; a != nil {
+		size += len(a.Progress) + a.Failure.Size()
+	}
+	return size
 }
 
 // alike puts those moves together that differ only in their run, as the ends of short runs from one claim do.

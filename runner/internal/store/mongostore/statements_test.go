@@ -95,8 +95,37 @@ func TestWritesThatShareATableDoWhatEachWouldAlone(t *testing.T) {
 	}
 }
 
+func TestLargeWritesThatComeAtOnceAreAllStored(t *testing.T) {
+	t.Parallel()
+	const runs, size = 70, 250 << 10 // more than fits in one statement
+	m := open(t, mongotest.DB(t))
+	var ids []string
+	for i := range runs {
+		ids = append(ids, fmt.Sprint(i))
+	}
+	claimed(t, m, "mine", ids...)
+	for what, large := range map[string]func(store.Hold, string) write{
+		"steps": func(h store.Hold, text string) write {
+			return stepWrite(h, store.StepWrite{Key: "a", Step: store.Step{Kind: store.KindStep, Output: text, EndedAt: time.Now()}})
+		},
+		"outputs": func(h store.Hold, text string) write {
+			return moveWrite(store.Move{From: h, To: store.Status{State: store.Running, Output: text}})
+		},
+		"heartbeats in the history": func(h store.Hold, text string) write {
+			return moveWrite(store.Move{From: h, To: store.Status{State: store.Running}, Attempt: &store.Attempt{Progress: text}})
+		},
+	} {
+		sure, err := m.writeTogether(t.Context(), mapped(ids, func(id string) write {
+			return large(store.Hold{ID: id, Claim: "mine", Claims: 1, State: store.Running}, id+strings.Repeat("x", size))
+		}))
+		if err != nil || !sure[0] {
+			t.Errorf("the %s were not all stored: %v", what, err)
+		}
+	}
+}
+
 // The server logs an update as a replacement if that is shorter, and an end would then go unheard.
-func TestEndsThatShareATableAreHeardOfAndAClosedStreamLeavesNoCursor(t *testing.T) {
+func TestEndsThatShareATableAreHeardOf(t *testing.T) {
 	t.Parallel()
 	db := mongotest.DB(t)
 	m, ids := open(t, db), []string{"a", "b", "c"}
@@ -122,16 +151,27 @@ func TestEndsThatShareATableAreHeardOfAndAClosedStreamLeavesNoCursor(t *testing.
 	if slices.Sort(heard); !slices.Equal(heard, ids) {
 		t.Errorf("heard of %v", heard)
 	}
+}
 
-	cursors := func(filter bson.M) int {
-		filter["ns"] = db.Name() + "." + m.runs.Name()
-		found, err := db.Client().Database("admin").Aggregate(t.Context(), bson.A{bson.M{"$currentOp": bson.M{"idleCursors": true}}, bson.M{"$match": filter}})
-		check(t, err)
-		return found.RemainingBatchLength()
+func TestAClosedStreamLeavesNoCursor(t *testing.T) {
+	t.Parallel()
+	db := mongotest.DB(t)
+	m := open(t, db)
+	for source, watch := range map[string]func(context.Context, store.Listener){"the runs": m.WatchEnds, "the database": m.WatchWork} {
+		cursors := func(filter bson.M) int {
+			filter["ns"] = bson.M{"$regex": "^" + db.Name()}
+			found, err := db.Client().Database("admin").Aggregate(t.Context(), bson.A{bson.M{"$currentOp": bson.M{"idleCursors": true}}, bson.M{"$match": filter}})
+			check(t, err)
+			return found.RemainingBatchLength()
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		var watching sync.WaitGroup
+		t.Cleanup(watching.Wait)
+		watching.Go(func() { watch(ctx, store.Listener{Live: func(bool) {}, Event: func(store.Event) {}}) })
+		mongotest.Eventually(t, "the stream on "+source+" to wait", func() bool { return cursors(bson.M{"op": "getmore"}) == 1 })
+		cancel()
+		mongotest.Eventually(t, "its cursor to go", func() bool { return cursors(bson.M{}) == 0 })
 	}
-	mongotest.Eventually(t, "the stream to wait", func() bool { return cursors(bson.M{"op": "getmore"}) == 1 })
-	cancel()
-	mongotest.Eventually(t, "the cursor to go", func() bool { return cursors(bson.M{}) == 0 })
 }
 
 func TestSchedulesThatShareATableAreSavedAsEachWouldBeAlone(t *testing.T) {
@@ -174,5 +214,23 @@ func TestSchedulesThatShareATableAreSavedAsEachWouldBeAlone(t *testing.T) {
 		if !reflect.DeepEqual(s, alone[i]) {
 			t.Errorf("together:\n%+v\nalone:\n%+v", s, alone[i])
 		}
+	}
+}
+
+func TestSchedulesWithManyPendingTicksAreAllSaved(t *testing.T) {
+	t.Parallel()
+	m := open(t, mongotest.DB(t))
+	schedules := make([]*store.Schedule, 100)
+	for i := range schedules {
+		schedules[i] = &store.Schedule{Name: fmt.Sprint(i)}
+	}
+	_, err := m.SaveSchedules(t.Context(), schedules, 1, false)
+	check(t, err)
+	for _, s := range schedules { // more than fits in one statement
+		s.Firing.Pending = slices.Repeat([]store.Tick{{At: time.Now(), Run: strings.Repeat("x", 150)}}, 1000)
+	}
+	saved, err := m.SaveSchedules(t.Context(), schedules, 1, false)
+	if check(t, err); len(saved) != len(schedules) {
+		t.Errorf("%d of %d were saved", len(saved), len(schedules))
 	}
 }

@@ -5,8 +5,12 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 )
 
-// minTable is the fewest writes that gain by sharing a statement.
-const minTable = 3
+const (
+	// minTable is the fewest writes that gain by sharing a statement.
+	minTable = 3
+	// A statement may not pass 16 MiB, so a larger write than this has one of its own.
+	maxRowBytes = 8 << 20 / maxBatch
+)
 
 // A table is one statement for many documents, in which each looks up its own conditions and values.
 // The server spends as much on planning a statement as on writing a document.
