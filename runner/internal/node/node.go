@@ -223,5 +223,6 @@ func (n *Node) missedEvents() {
 	n.dispatcher.turns.forget()
 	n.dispatcher.alarm.Ring()
 	n.peers.alarm.Ring()
+	n.rescuer.lapses.Ring() // Its last search looked only as far ahead as it then meant to wait.
 	n.leadership.firer.Wake()
 }
