@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tenure/tenure/internal/lockapi"
+	"github.com/tenure/tenure/internal/httpapi"
 )
 
 const (
@@ -118,7 +118,7 @@ func (s *Server) visitor(r *http.Request) (who string, allowed bool) {
 
 // changes reports whether a request of an API could change something. A socket takes a lock.
 func changes(r *http.Request) bool {
-	return r.Method != http.MethodGet && r.Method != http.MethodHead || r.URL.Path == lockapi.Prefix+"locks/socket"
+	return r.Method != http.MethodGet && r.Method != http.MethodHead || r.URL.Path == httpapi.Prefix+"locks/socket"
 }
 
 // authorized wants one of the tokens, if there is any. The dashboard refuses a reader's actions itself.
@@ -143,16 +143,16 @@ func (s *Server) authorized(next http.Handler) http.Handler {
 	})
 }
 
-func forAPI(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, lockapi.Prefix) }
+func forAPI(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, httpapi.Prefix) }
 
 func forJobAPI(r *http.Request) bool {
-	return r.URL.Path == lockapi.JobPrefix || strings.HasPrefix(r.URL.Path, lockapi.JobPrefix+"/")
+	return r.URL.Path == httpapi.JobPrefix || strings.HasPrefix(r.URL.Path, httpapi.JobPrefix+"/")
 }
 
 // refuse answers a program in the lock API's format, and a person in plain text.
 func refuse(w http.ResponseWriter, r *http.Request, status int, code, message string) {
 	if forAPI(r) {
-		lockapi.Refuse(w, status, code, message)
+		httpapi.Refuse(w, status, code, message)
 	} else {
 		http.Error(w, message, status)
 	}

@@ -18,7 +18,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/net/netutil"
 
-	"github.com/tenure/tenure/internal/lockapi"
+	"github.com/tenure/tenure/internal/httpapi"
 	"github.com/tenure/tenure/internal/metrics"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner"
@@ -27,9 +27,9 @@ import (
 
 const (
 	// maxConnections leaves room for health checks when the lock API has all the clients it takes.
-	maxConnections = 2 * lockapi.MaxClients
+	maxConnections = 2 * httpapi.MaxClients
 	maxHeaderBytes = 32 << 10
-	openAPIPath    = lockapi.Prefix + "openapi.yaml"
+	openAPIPath    = httpapi.Prefix + "openapi.yaml"
 	stopTimeout    = 3 * time.Second
 )
 
@@ -101,11 +101,11 @@ func (s *Server) MeterProvider() metric.MeterProvider { return s.metrics.MeterPr
 func (s *Server) Attach(b Backend) {
 	mux := http.NewServeMux()
 	if s.config.LockAPI {
-		mux.Handle(lockapi.Prefix, lockapi.NewLocks(b.Locks))
+		mux.Handle(httpapi.Prefix, httpapi.NewLocks(b.Locks))
 	}
 	if s.config.JobAPI {
-		jobs := lockapi.NewJobs(b.Runner)
-		for _, path := range []string{lockapi.JobPrefix, lockapi.JobPrefix + "/", openAPIPath} {
+		jobs := httpapi.NewJobs(b.Runner)
+		for _, path := range []string{httpapi.JobPrefix, httpapi.JobPrefix + "/", openAPIPath} {
 			mux.Handle(path, jobs)
 		}
 	}

@@ -1,4 +1,4 @@
-package lockapi
+package httpapi
 
 import (
 	"cmp"

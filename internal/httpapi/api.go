@@ -1,6 +1,6 @@
-// Package lockapi offers locks and jobs to programs in any language, over HTTP and WebSocket.
+// Package httpapi offers locks and jobs to programs in any language, over HTTP and WebSocket.
 // openapi.yaml describes both APIs. Authentication is the caller's business.
-package lockapi
+package httpapi
 
 import (
 	_ "embed"
