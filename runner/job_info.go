@@ -10,9 +10,6 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// MaxBacklog is where [Runner.Backlogs] stops counting the runs of a job.
-const MaxBacklog = store.MaxBacklog
-
 // JobInfo describes a job.
 type JobInfo struct {
 	Name string `json:"name"`

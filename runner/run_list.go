@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/runner/internal/failure"
+	"github.com/tenure/tenure/runner/internal/search"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -35,11 +36,11 @@ type RunFilter struct {
 	Limit int
 	// Cursor is the Next of the page before.
 	Cursor string
-	// ScanLimit bounds the cost of a page whose runs no one index holds, such as those of a job in a
-	// state. The search stops after that many runs, so a page can be short or empty, and yet have a Next.
-	// By default it goes on until the page is full.
-	ScanLimit int
+
+	searchSettings //nolint:unused // search.Of reaches it through its method.
 }
+
+type searchSettings = search.Hidden //nolint:unused // It gives the field a name that is not exported.
 
 // A RunPage is runs, newest first. Next is "" on the last page.
 type RunPage struct {
@@ -55,10 +56,8 @@ func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error
 	if err == nil {
 		err = r.backend.Clock.Refresh(ctx)
 	}
-	if err == nil && filter.ScanLimit > 0 && r.db != nil {
-		runs, last, err = r.db.ScanRuns(ctx, q, filter.ScanLimit)
-	} else if err == nil {
-		runs, err = r.backend.Store.ListRuns(ctx, q)
+	if err == nil {
+		runs, last, err = r.findRuns(ctx, q, *search.Of(&filter))
 	}
 	if err != nil {
 		return RunPage{}, fmt.Errorf("list runs: %w", err)
@@ -77,25 +76,19 @@ func (r *Runner) ListRuns(ctx context.Context, filter RunFilter) (RunPage, error
 	return page, nil
 }
 
-// RecentFailures returns the runs that have failed since a time, the one that ended last first. It
-// returns up to limit, which is as in a [RunFilter], and reads no others.
-func (r *Runner) RecentFailures(ctx context.Context, since time.Time, limit int) ([]RunInfo, error) {
-	var runs []*store.Run
-	limit, err := pageSize(limit)
-	if err == nil {
-		err = r.ready(ctx)
+// findRuns returns the place after which to go on, if it has stopped before the page was full.
+func (r *Runner) findRuns(ctx context.Context, q store.RunQuery, how search.Settings) (runs []*store.Run, stop *store.Run, err error) {
+	switch {
+	case how.LastFailures:
+		if err = r.ready(ctx); err == nil {
+			runs, err = r.db.RecentFailures(ctx, q.EndedSince, q.Limit-1)
+		}
+	case how.ScanLimit > 0 && r.db != nil:
+		return r.db.ScanRuns(ctx, q, how.ScanLimit)
+	default:
+		runs, err = r.backend.Store.ListRuns(ctx, q)
 	}
-	if err == nil {
-		runs, err = r.db.RecentFailures(ctx, since, limit)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("list recent failures: %w", err)
-	}
-	infos := make([]RunInfo, len(runs))
-	for i, run := range runs {
-		infos[i] = describeRun(run)
-	}
-	return infos, nil
+	return runs, nil, err
 }
 
 // query is the filter without its page.
@@ -125,8 +118,8 @@ func (f RunFilter) query() (q store.RunQuery, err error) {
 
 // wholeQuery is for the calls that take all of the filter's runs.
 func (f RunFilter) wholeQuery() (store.RunQuery, error) {
-	if f.Limit != 0 || f.Cursor != "" || f.ScanLimit != 0 {
-		return store.RunQuery{}, store.Invalid("the filter has a Limit, a Cursor or a ScanLimit, which only ListRuns takes")
+	if f.Limit != 0 || f.Cursor != "" {
+		return store.RunQuery{}, store.Invalid("the filter has a Limit or a Cursor, which only ListRuns takes")
 	}
 	return f.query()
 }
@@ -139,9 +132,6 @@ func (f RunFilter) pageQuery() (store.RunQuery, error) {
 	}
 	if q.Limit++; err != nil {
 		return q, err
-	}
-	if f.ScanLimit < 0 {
-		return q, store.Invalid("the filter's ScanLimit is %d, and must not be negative", f.ScanLimit)
 	}
 	if f.Cursor != "" {
 		position, err := base64.RawURLEncoding.DecodeString(f.Cursor)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/internal/search"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 func TestConformanceAScanLimitChangesThePagesAndNotTheRuns(t *testing.T) {
@@ -51,7 +53,7 @@ func TestConformanceAScanLimitChangesThePagesAndNotTheRuns(t *testing.T) {
 	} {
 		want, _ := all(filter)
 		for _, scan := range []int{1, 3, 100} {
-			filter.Limit, filter.ScanLimit = 2, scan
+			filter.Limit, search.Of(&filter).ScanLimit = 2, scan
 			got, short := all(filter)
 			if stopped = stopped || short; len(want) == 0 || !slices.Equal(got, want) {
 				t.Errorf("%+v: got %q, want %q", filter, got, want)
@@ -59,8 +61,6 @@ func TestConformanceAScanLimitChangesThePagesAndNotTheRuns(t *testing.T) {
 		}
 	}
 	equal(t, "whether a search stopped early", stopped, true)
-	mentions(t, errorOf(n.ListRuns(t.Context(), runner.RunFilter{ScanLimit: -1})), "ScanLimit")
-	mentions(t, errorOf(n.CountRuns(t.Context(), runner.RunFilter{ScanLimit: 1})), "ScanLimit")
 }
 
 func TestAHugeBacklogIsCappedAndHidesNoOther(t *testing.T) {
@@ -70,7 +70,7 @@ func TestAHugeBacklogIsCappedAndHidesNoOther(t *testing.T) {
 	for _, job := range []string{"a", "b", "c"} {
 		startWith(t, runner.Remote[string, string](n.Runner, job), "", runner.WithID(job))
 	}
-	multiply(t, runsOf(db), "b", runner.MaxBacklog+5)
+	multiply(t, runsOf(db), "b", store.MaxBacklog+5)
 	must(runsOf(db).UpdateMany(t.Context(), bson.M{"_id": "b 7"}, bson.M{"$set": bson.M{"queue": "leader", "due": time.Now().Add(-2 * time.Hour)}}))(t)
 	var got string
 	mongotest.Eventually(t, "the runs to be due", func() bool {

@@ -210,8 +210,8 @@ func countAmong(states ...runner.State) func(context.Context, *dashboard, *confi
 		if err != nil || len(newest.Runs) == 0 || !slices.Contains(states, filter.States[0]) {
 			return cmp.Or(err, error(nothing))
 		}
-		filter.Until, filter.Limit, filter.ScanLimit = newest.Runs[0].CreatedAt.Add(time.Millisecond), maxCounted, maxScanned
-		found, err := d.runner.ListRuns(ctx, filter)
+		filter.Until, filter.Limit = newest.Runs[0].CreatedAt.Add(time.Millisecond), maxCounted
+		found, err := d.scan(ctx, filter)
 		if err != nil || len(found.Runs) == 0 && found.Next == "" {
 			return cmp.Or(err, error(nothing))
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 const jobsPerPage = 50
@@ -27,7 +28,7 @@ type job struct {
 	Failed  int // in the last day
 }
 
-func (j job) MoreBacklog() bool { return j.Backlog.Runs >= runner.MaxBacklog }
+func (j job) MoreBacklog() bool { return j.Backlog.Runs >= store.MaxBacklog }
 
 func (d *dashboard) jobs(ctx context.Context, at visit) (jobs, error) {
 	v := jobs{Prefix: at.query.Get("prefix"), Control: at.denied == nil}

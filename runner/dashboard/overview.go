@@ -100,10 +100,6 @@ func (d *dashboard) overview(ctx context.Context, at visit) (o overview, err err
 	return o, err
 }
 
-func (d *dashboard) failedToday(ctx context.Context, limit int) ([]runner.RunInfo, error) {
-	return d.runner.RecentFailures(ctx, time.Now().Add(-24*time.Hour), limit)
-}
-
 // justBefore returns text that sorts before the prefix, and after every name that does.
 func justBefore(prefix string) string {
 	last, size := utf8.DecodeLastRuneInString(prefix)

@@ -73,11 +73,11 @@ func (d *dashboard) run(ctx context.Context, at visit) (run, error) {
 // children looks only among the runs of the parent's lifetime, in case it has too many to sort.
 func (d *dashboard) children(ctx context.Context, parent runner.RunInfo) (runner.RunPage, error) {
 	const skew = 30 * time.Second
-	filter := runner.RunFilter{Parent: parent.ID, Since: parent.CreatedAt.Add(-skew), Limit: maxChildren, ScanLimit: maxScanned}
+	filter := runner.RunFilter{Parent: parent.ID, Since: parent.CreatedAt.Add(-skew), Limit: maxChildren}
 	if !parent.EndedAt.IsZero() {
 		filter.Until = parent.EndedAt.Add(skew)
 	}
-	return d.runner.ListRuns(ctx, filter)
+	return d.scan(ctx, filter)
 }
 
 func (d *dashboard) noSuchRun(ctx context.Context, id string) error {

@@ -75,7 +75,7 @@ func (d *dashboard) runs(ctx context.Context, at visit) (runs, error) {
 	if err != nil {
 		return v, err
 	}
-	filter.Limit, filter.ScanLimit, filter.Cursor = runsPerPage, maxScanned, at.query.Get("after")
+	filter.Limit, filter.Cursor = runsPerPage, at.query.Get("after")
 
 	nodes, err := d.runner.Nodes(ctx)
 	if err != nil {
@@ -87,7 +87,7 @@ func (d *dashboard) runs(ctx context.Context, at visit) (runs, error) {
 	slices.Sort(v.Jobs)
 	v.Jobs = slices.Compact(v.Jobs)
 
-	found, err := d.runner.ListRuns(ctx, filter)
+	found, err := d.scan(ctx, filter)
 	if err != nil {
 		return v, err
 	}

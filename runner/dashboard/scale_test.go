@@ -17,6 +17,7 @@ import (
 
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
+	"github.com/tenure/tenure/runner/internal/store"
 )
 
 var crowdSize = flag.Int("runs", 40_000, "how many `runs` the pages are counted among, with a hundredth as many schedules")
@@ -141,7 +142,7 @@ func TestTheCostOfEveryPageIsBounded(t *testing.T) {
 	}{
 		{"/", 6, 1000, "100+"},
 		{"/?prefix=s-3", 6, 1000, "s-30"},
-		{"/jobs", 6, 2*runner.MaxBacklog + 2*maxCounted + page, "1,000+"},
+		{"/jobs", 6, 2*store.MaxBacklog + 2*maxCounted + page, "1,000+"},
 		{"/runs", 4, page, "Next page"},
 		{"/runs?state=pending", 4, page, "idle-0"},
 		{"/runs?state=running", 4, page, "No run matches"},
@@ -186,9 +187,9 @@ func TestTheCostOfEveryPageIsBounded(t *testing.T) {
 		lists("many ", state, 100)
 	}
 	// The backlog becomes too large to count, and then all but a few pending runs go.
-	c.copy("runs", "idle-0", runner.MaxBacklog, bson.M{})
+	c.copy("runs", "idle-0", store.MaxBacklog, bson.M{})
 	w := httptest.NewRecorder()
-	c.within("/jobs, with a larger backlog", 6, 2*runner.MaxBacklog+2*maxCounted+page, func() { pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/jobs", nil)) })
+	c.within("/jobs, with a larger backlog", 6, 2*store.MaxBacklog+2*maxCounted+page, func() { pages.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/jobs", nil)) })
 	if !strings.Contains(w.Body.String(), ">10,000+<") {
 		t.Error("the jobs' page does not say that the backlog is larger than it counts")
 	}
