@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -70,7 +72,7 @@ func actions() map[string]action {
 			done: "Resumed the schedule.", page: schedulePage, do: named((*runner.Runner).Resume),
 		},
 		"backfill": {
-			Verb: "Backfill", Effect: "The ticks of the span that have no run get one, up to 1,000 of them.", Final: true,
+			Verb: "Backfill", Effect: "Each tick between these times gets a run, unless it has one. The limit is 1,000 ticks.", Final: true,
 			Fields: []field{
 				{Name: "from", Label: "From", Type: "datetime-local", Required: true},
 				{Name: "through", Label: "Through", Type: "datetime-local", Required: true},
@@ -118,7 +120,7 @@ func actions() map[string]action {
 			},
 		},
 		"retry-all": {
-			Verb: "Retry", Effect: "These runs get new attempts, but for those whose compensations have begun or that would overlap.", Final: true,
+			Verb: "Retry", Effect: "These runs get new attempts, except those whose compensations have begun or that would overlap.", Final: true,
 			done: "Runs retried: #.", page: listPage, prepare: countAmong(runner.StateFailed, runner.StateCancelled),
 			do: func(ctx context.Context, d *dashboard, form url.Values) (int, error) {
 				filter, err := confirmedFilter(form)
@@ -174,7 +176,9 @@ func signal(ctx context.Context, d *dashboard, form url.Values) (int, error) {
 	if err := json.Unmarshal([]byte(cmp.Or(strings.TrimSpace(form.Get("value")), "null")), &value); err != nil {
 		return 0, badRequest(fmt.Sprintf("The value is not JSON: %v. Text needs double quotes.", err))
 	}
-	once := runner.WithSignalKey(cmp.Or(form.Get("once"), rand.Text()))
+	// After Back, a browser may send the same form with another signal in it.
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %s", cmp.Or(form.Get("once"), rand.Text()), form.Get("signal"), value))
+	once := runner.WithSignalKey(hex.EncodeToString(sum[:16]))
 	return 1, runner.Signal[json.RawMessage](form.Get("signal")).Send(ctx, d.runner, form.Get("name"), value, once)
 }
 

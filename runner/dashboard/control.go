@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,12 +70,9 @@ func (d *dashboard) actionHandler() http.Handler {
 	layout, origins := parseLayout("action"), http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		who, denied := d.authorize(r)
-		err := denied
+		err := cmp.Or(denied, readForm(w, r)) // The log says what was refused, too.
 		if origins.Check(r) != nil {
 			err = &refusal{http.StatusForbidden, "Not allowed", "The request came from a page of another site."}
-		}
-		if err == nil {
-			err = readForm(w, r)
 		}
 		var next string
 		if err == nil {

@@ -97,6 +97,10 @@ func TestActions(t *testing.T) {
 	if got := must(c.runner.DescribeRun(ctx, id)).Signals; len(got) != 1 {
 		t.Errorf("one form, sent twice, gave the signals %q", got)
 	}
+	c.submit(strings.Replace(signal, "secret", "other", 1), "Sent the signal") // Back has restored the form.
+	if got := must(c.runner.DescribeRun(ctx, id)).Signals; len(got) != 2 {
+		t.Errorf("the form, sent again with another value, left the signals %q", got)
+	}
 	c.submit(cancel, "Asked the run to stop")
 	wantState(id, runner.StateCancelled)
 	c.send(409, "POST", "/action", "do=signal&signal=go"+name)
@@ -126,7 +130,7 @@ func TestActions(t *testing.T) {
 	c.submit(c.form(fmt.Sprint("do=revoke&name=door&token=", lease.Token())), `pill revoked`)
 
 	log := c.log.String()
-	if !regexp.MustCompile(`action" who=ada .* action=revoke form.name=door`).MatchString(log) || !strings.Contains(log, `failed" who=reader`) || strings.Contains(log, "secret") {
+	if !regexp.MustCompile(`action" who=ada .* action=revoke form.name=door`).MatchString(log) || !regexp.MustCompile(`failed" who=reader .* action=cancel form.name=`).MatchString(log) || strings.Contains(log, "secret") {
 		t.Errorf("the log lacks who asked, or has a signal's value:\n%s", log)
 	}
 }
