@@ -141,6 +141,20 @@ func TestAnAttemptIsOneRowHoweverOftenItParks(t *testing.T) {
 	}
 }
 
+func TestAStepsStatusSaysWhatHappened(t *testing.T) {
+	for want, step := range map[string]runner.StepInfo{
+		"succeeded": {Kind: "undo"},
+		"stored":    {Kind: "compensation"},
+		"failed":    {Kind: "step", Failure: &runner.Failure{Code: "no"}},
+		"cancelled": {Kind: "signal", Failure: &runner.Failure{Code: runner.CodeCancelled}},
+	} {
+		step.EndedAt = time.Unix(1, 0)
+		if got := stepSpan(runner.RunInfo{}, step).Status; got != want {
+			t.Errorf("%+v is shown as %s, want %s", step, got, want)
+		}
+	}
+}
+
 func TestSchedulesAreFoundByTheBeginningOfTheirNames(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

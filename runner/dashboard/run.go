@@ -43,10 +43,14 @@ func (v run) Delay() string {
 	return "The run is due, and waits for its turn on a replica."
 }
 
+// Undone reports whether the run's compensations have begun.
+func (v run) Undone() bool {
+	return slices.ContainsFunc(v.Steps, func(s runner.StepInfo) bool { return s.Kind == "undo" })
+}
+
 // Retriable reports whether the run has ended without success, and without undoing its steps.
 func (v run) Retriable() bool {
-	undone := slices.ContainsFunc(v.Steps, func(s runner.StepInfo) bool { return s.Kind == "undo" })
-	return (v.State == runner.StateFailed || v.State == runner.StateCancelled) && !undone
+	return (v.State == runner.StateFailed || v.State == runner.StateCancelled) && !v.Undone()
 }
 
 func (d *dashboard) run(ctx context.Context, at visit) (run, error) {

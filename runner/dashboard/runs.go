@@ -35,9 +35,10 @@ type runs struct {
 
 func (v runs) subject() string { return describeSearch(v.Search) }
 
-// Narrowed reports whether the search uses a field that the form otherwise folds away.
+// Narrowed reports whether the search uses a field that the form otherwise folds away. A schedule
+// that exists has a card of its own, which the open form would push off a phone's screen.
 func (v runs) Narrowed() bool {
-	return slices.ContainsFunc([]string{"schedule", "within", "ended", "key", "label", "code", "parent"}, v.Search.Has)
+	return v.Search.Has("schedule") && v.Schedule == nil || slices.ContainsFunc([]string{"within", "ended", "key", "label", "code", "parent"}, v.Search.Has)
 }
 
 // A stateTab leads to the same search in another state.

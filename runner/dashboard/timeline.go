@@ -174,8 +174,12 @@ func stepSpan(of runner.RunInfo, step runner.StepInfo) span {
 	}
 	s.Detail = strings.Join(detail, ", ")
 	switch ended := !step.EndedAt.IsZero(); {
+	case ended && step.Failure != nil && step.Failure.Code == runner.CodeCancelled: // such as the loser of a race
+		s.Status = "cancelled"
 	case ended && step.Failure != nil:
 		s.Status, s.Open = "failed", true
+	case ended && step.Kind == "compensation": // It has not run: that is an "undo".
+		s.Status = "stored"
 	case ended:
 		s.Status = "succeeded"
 	case of.EndedAt.IsZero():
