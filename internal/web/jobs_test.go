@@ -123,6 +123,17 @@ func TestTheJobAPI(t *testing.T) {
 	s.want(200, `"ended":false`, "/v1/runs/result?id=c&waitMs=0", bearer)
 }
 
+func TestUniqueAndDebouncedStartsShareARun(t *testing.T) {
+	t.Parallel()
+	s := serveJobs(t)
+	for range 2 {
+		s.post(200, `"id"`, "/v1/runs/start", `{"job":"order","debounce":"x","debounceMs":3600000}`, token)
+		s.post(200, `"id"`, "/v1/runs/start", `{"job":"sum","unique":"x","startAt":"2100-01-01T00:00:00Z"}`, token)
+	}
+	s.want(200, `"dueAt":"2100-01-01T00:00:00Z"}]}`, "/v1/runs?job=sum&limit=1", bearer) // A second run would add "next".
+	s.want(200, `}]}`, "/v1/runs?job=order&state=pending&limit=1", bearer)
+}
+
 func TestWhatChangesRunsIsOffOrNeedsAToken(t *testing.T) {
 	t.Parallel()
 	for want, config := range map[string]web.Config{
