@@ -25,8 +25,8 @@ const (
 
 // startCrowds sends crowds to a name that all clients want, and to names that are sometimes one client's alone.
 func (c *client) startCrowds(ctx context.Context) {
-	c.every(2*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, "crowd") })
-	c.every(2*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, fmt.Sprint("crowd:", r.IntN(4))) })
+	c.every(5*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, "crowd") })
+	c.every(5*c.pace, func(r *rand.Rand) error { return c.crowd(ctx, r, fmt.Sprint("crowd:", r.IntN(4))) })
 }
 
 // crowd has many goroutines ask for one lock at once, which the client then hands from one to the next.

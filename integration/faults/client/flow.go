@@ -66,7 +66,7 @@ func (c *client) startLimited(ctx context.Context, l limit) error {
 			return err
 		}
 	}
-	period := 40 * c.pace
+	period := 20 * c.pace
 	c.every(period, func(random *rand.Rand) error {
 		// A client that has just started is not to begin with all its bursts at once.
 		if !driver.Sleep(c.active, upTo(random, period/2)) {

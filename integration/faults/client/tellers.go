@@ -74,7 +74,7 @@ func (c *client) startSagas(ctx context.Context) error {
 	}
 	id, sent := "teller-"+c.name, 0
 	var next order // It is sent until that is acknowledged.
-	c.every(5*c.pace, func(random *rand.Rand) error {
+	c.every(c.pace, func(random *rand.Rand) error {
 		ctx, cancel := context.WithTimeout(ctx, c.ttl)
 		defer cancel()
 		done, err := served.Get(ctx, c.jobs, id)
@@ -152,7 +152,7 @@ func (b *bank) teller(ctx context.Context, _ struct{}) (string, error) {
 
 // nextOrder races the signal against a timer. One that loses must be there for the wait after.
 func (b *bank) nextOrder(ctx context.Context, name string) (o order, _ error) {
-	won, err := b.choose(ctx, name, orders.Case(&o), runner.After("idle", 3*b.pace))
+	won, err := b.choose(ctx, name, orders.Case(&o), runner.After("idle", b.pace/2))
 	if won == "idle" {
 		o, err = orders.Wait(ctx, name+"-late", 0)
 	}
