@@ -144,6 +144,7 @@ const (
 
 // LoseReply lets the server apply the next command of that name, then closes
 // the connection in place of the reply. The driver may retry the command.
+// If the connection ends before there is a reply, the trap waits for the next.
 func (n *Network) LoseReply(command string) *Trap { return n.set(command, loseReply) }
 
 // HoldReply lets the server apply the next command of that name, and keeps the

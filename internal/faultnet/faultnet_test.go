@@ -222,3 +222,27 @@ func TestLargeMessagesPassWhole(t *testing.T) {
 		t.Fatalf("read back %d bytes and error %v, want the %d written", len(got.Text), err, len(want.Text))
 	}
 }
+
+func TestLoseReplyOutlastsACommandThatGetsNoReply(t *testing.T) {
+	f := newFixture(t)
+	// An open transaction keeps the server from answering a write to its document.
+	session, err := f.direct.Database().Client().StartSession()
+	if err == nil {
+		defer session.EndSession(t.Context())
+		err = session.StartTransaction()
+	}
+	if err == nil {
+		_, err = f.direct.InsertOne(mongo.NewSessionContext(t.Context(), session), bson.M{"_id": 1})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	trap := f.LoseReply("insert")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer time.AfterFunc(300*time.Millisecond, cancel).Stop()
+	if _, err := f.faulty.InsertOne(ctx, bson.M{"_id": 1}); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want the call to be cancelled", err)
+	}
+	mongotest.Eventually(t, "a reply to be lost", func() bool { return <-f.insert(t.Context()) != nil })
+	mongotest.Receive(t, "the trap", trap.Caught())
+}

@@ -33,7 +33,12 @@ func (n *Network) connect(server net.Conn) net.Conn {
 		wg.Go(l.carryRequests)
 		wg.Go(l.carryReplies)
 		wg.Wait()
-		n.change(func() { delete(n.links, l) })
+		n.change(func() {
+			delete(n.links, l)
+			if l.trap != nil && l.trap.kind == loseReply {
+				n.traps = append(n.traps, l.trap)
+			}
+		})
 	}()
 	return outer
 }
