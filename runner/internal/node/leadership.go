@@ -47,9 +47,7 @@ const (
 func newLeadership(s *site, p *peers, alarm *wake.Alarm) *leadership {
 	l := &leadership{site: s, peers: p, alarm: alarm, changed: make(chan struct{}, 1)}
 	l.firer = schedule.NewFirer(schedule.FirerConfig{
-		Config: s.Schedules(), Count: s.CountTicks, Scope: l.scope,
-		Poll: s.poller.Idle, Timeout: s.poller.Timeout, Backoff: s.poller.Backoff,
-		Report: func(err error) { s.poller.Report(firing, err) },
+		Config: s.Schedules(), Count: s.CountTicks, Scope: l.scope, Poller: s.poller,
 		Cancel: func(ctx context.Context, id string) error {
 			if err := s.Env.Runs.Cancel(ctx, id); !errors.Is(err, lifecycle.ErrEnded) && !errors.Is(err, store.ErrNotFound) {
 				return err
@@ -74,8 +72,6 @@ func (l *leadership) scope() store.Scope {
 	}
 	return store.AllSchedules
 }
-
-const firing = "fire ticks"
 
 // Run campaigns until the node drains, but for the time that it leaves the lead to another.
 func (l *leadership) Run() error {
@@ -124,7 +120,6 @@ func (l *leadership) lead(ctx context.Context, term leader.Term) error {
 	l.tickets.Wait()
 	stop()
 	fires.Wait()
-	l.site.poller.Forget(firing)
 	return nil
 }
 

@@ -165,7 +165,7 @@ func (b *batch) noteBlockers(runs []*store.Run, err error) error {
 	now := b.Clock.Now()
 	for _, run := range runs {
 		f := b.firings[run.Group]
-		f.blockers, f.retryAt = append(f.blockers, blockerOf(run, b.term.Token(), now)), now.Add(b.Poll())
+		f.blockers, f.retryAt = append(f.blockers, blockerOf(run, b.term.Token(), now)), now.Add(b.Poller.Idle())
 		if tick, ok := tickOf(run); ok { // A tick does not overlap its own run.
 			f.start(tick)
 		}
@@ -173,7 +173,7 @@ func (b *batch) noteBlockers(runs []*store.Run, err error) error {
 	for _, id := range unreadable {
 		if f := b.firings[store.GroupOf(id)]; f != nil {
 			// Not at the pace of polling, for each look logs the run again.
-			f.blockers, f.retryAt = append(f.blockers, blocker{lost: true}), now.Add(max(b.Poll(), time.Second))
+			f.blockers, f.retryAt = append(f.blockers, blocker{lost: true}), now.Add(max(b.Poller.Idle(), time.Second))
 		}
 	}
 	return err

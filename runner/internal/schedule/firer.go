@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -35,12 +34,8 @@ type FirerConfig struct {
 	Cancel func(ctx context.Context, id string) error
 	// Count is told how many of a job's ticks were "fired", "skipped" or "dropped".
 	Count func(ctx context.Context, job, outcome string, n int64)
-	// Report is told how each look at the schedules ended.
-	Report func(error)
-	// Poll gives how long to go without a look when no event asks for one.
-	Poll func() time.Duration
-	// Timeout bounds one look, and Backoff is the pause after one that failed.
-	Timeout, Backoff time.Duration
+	// Poller runs the loop.
+	Poller *wake.Poller
 }
 
 // A Firer fires a namespace's ticks while its node leads.
@@ -59,18 +54,7 @@ func (f *Firer) Run(ctx context.Context, term Term) {
 	defer f.blocked.clear()
 	d := &declarer{Config: f.cfg.Config, term: term.Token()}
 	f.Wake()
-	for f.alarm.Wait(ctx, f.cfg.Clock, f.cfg.Poll()) {
-		try, cancel := context.WithTimeout(ctx, f.cfg.Timeout)
-		err := f.look(try, term, d)
-		cancel()
-		if ctx.Err() != nil {
-			return
-		}
-		if f.cfg.Report(err); err != nil {
-			driver.Sleep(ctx, f.cfg.Backoff)
-			f.Wake()
-		}
-	}
+	f.cfg.Poller.Loop(ctx, "fire ticks", f.alarm, f.cfg.Poller.Idle, func(ctx context.Context) error { return f.look(ctx, term, d) })
 }
 
 // Wake asks for a look at once: the declarations have changed, or events may have been lost.

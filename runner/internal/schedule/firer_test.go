@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/memstore"
+	"github.com/tenure/tenure/runner/internal/wake"
 )
 
 var errCrash = errors.New("the leader died")
@@ -106,7 +107,7 @@ func TestEveryTickRunsOnceThoughLeadersDieAndRunsExpire(t *testing.T) {
 				Clock: w.clock, Log: slog.New(slog.DiscardHandler),
 				Declared: func() Declarations { return declared }, Announce: func(store.Event) {},
 			},
-			Count: func(context.Context, string, string, int64) {}, Poll: func() time.Duration { return time.Second },
+			Count: func(context.Context, string, string, int64) {}, Poller: &wake.Poller{},
 			Scope: func() store.Scope { return store.AllSchedules },
 		})
 		leader := &declarer{Config: f.cfg.Config, term: 1}
