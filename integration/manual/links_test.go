@@ -72,6 +72,19 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	}
 }
 
+func TestTheReadmeListsEveryPage(t *testing.T) {
+	readme, err := os.ReadFile(path.Join(root, "README.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(readme), "\n## Docs\n")
+	for _, p := range readPages(t) {
+		if path.Dir(p.path) == "docs" && !strings.Contains(table, "]("+p.path+")") {
+			t.Errorf("README.md: the table under Docs has no link to %s", p.path)
+		}
+	}
+}
+
 func TestBrokenLinksAreFound(t *testing.T) {
 	got := brokenLinks(fstest.MapFS{"README.md": {}, "docs/a.md": {}}, []page{
 		parsePage("README.md", "# Top\n[a](docs/a.md#locks-and-run), [b](docs/b.md)\n[c](docs/a.md#comment) `f[T](x)`"),
