@@ -45,7 +45,7 @@ func (r *round) beginUpgrade() {
 	replaceClient(strike{round: r, random: r.random})
 }
 
-// abortUnkillable stands in for the server's limit on a transaction's lifetime, where docs/locks.md
+// abortUnkillable stands in for the server's limit on a transaction's lifetime, where docs/fencing.md
 // says that only this helps: a released client neither names its transactions nor aborts another's.
 // The round would otherwise wait for up to 90 s after every few faults.
 func (r *round) abortUnkillable() {
