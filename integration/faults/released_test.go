@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/tenure/tenure/integration/faults/history"
 	"github.com/tenure/tenure/internal/driver"
@@ -49,6 +51,10 @@ func (r *round) beginUpgrade() {
 // says that only this helps: a released client neither names its transactions nor aborts another's.
 // The round would otherwise wait for up to 90 s after every few faults.
 func (r *round) abortUnkillable() {
+	r.set.until("a list of open transactions", func(ctx context.Context) error {
+		_, err := r.unkillable(ctx)
+		return err
+	})
 	var watching sync.WaitGroup
 	r.t.Cleanup(watching.Wait)
 	watching.Go(func() {
@@ -66,7 +72,8 @@ func (r *round) abortUnkillable() {
 // unkillable returns the sessions whose transactions have outlived their leases, and are either a
 // released client's, or in the way of one that holds the counter's lock.
 func (r *round) unkillable(ctx context.Context) ([]driver.SessionID, error) {
-	cursor, err := r.db.Client().Database("admin").Aggregate(ctx, bson.A{
+	admin := r.db.Client().Database("admin", options.Database().SetReadConcern(readconcern.Local()))
+	cursor, err := admin.Aggregate(ctx, bson.A{
 		bson.M{"$currentOp": bson.M{"idleSessions": true}},
 		bson.M{"$match": bson.M{"transaction.timeOpenMicros": bson.M{"$gt": roundTTL.Microseconds()}}},
 	})

@@ -93,8 +93,10 @@ func chosenFaults(t *testing.T) []fault {
 	return chosen
 }
 
+const fewestClients = 3
+
 // clientsFor leaves one client unharmed if every fault strikes another.
-func clientsFor(atOnce int) int { return max(3, atOnce+1) }
+func clientsFor(atOnce int) int { return max(fewestClients, atOnce+1) }
 
 func newRound(t *testing.T) *round {
 	t.Helper()

@@ -33,7 +33,8 @@ func (r *round) startClient(skew time.Duration, released bool) *process {
 		s.workloads += strings.Repeat(",exclusive", *waiters/20) // It has no flags for more.
 	} else {
 		s.workloads += ",crowd,batches,flow,sagas"
-		s.flags = []string{fmt.Sprint("-waiters=", *waiters), fmt.Sprint("-group-commit=", *grouping), fmt.Sprint("-pace=", *pace)}
+		share := *pace * time.Duration(clientsFor(*atOnce)) / fewestClients // More clients make no more load.
+		s.flags = []string{fmt.Sprint("-waiters=", *waiters), fmt.Sprint("-group-commit=", *grouping), fmt.Sprint("-pace=", share)}
 	}
 	return r.start(fmt.Sprintf("c%d", r.lives), s)
 }

@@ -73,7 +73,7 @@ func (c *client) hold(grant history.Event, v validity, work func()) {
 
 // moment is how long a lease is usually held. It keeps the names taken at all times, and
 // yet leaves the members enough of a small machine to catch up after a fault.
-func (c *client) moment(r *rand.Rand) time.Duration { return upTo(r, c.pace/3) }
+func (c *client) moment(r *rand.Rand) time.Duration { return upTo(r, min(c.pace, time.Second)/3) }
 
 // work mostly takes a moment, and now and then long enough to need a renewal.
 // It ignores the lease's context, as careless code does.
