@@ -157,3 +157,24 @@ func TestRunsOnTwoNodesExcludeEachOther(t *testing.T) {
 		return must(meta.CountDocuments(t.Context(), bson.M{"_id": "lock:" + key}))(t) == 0
 	})
 }
+
+func TestALockOutlastsAFailedAttemptAndItsWaitersTakeNoSlot(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, mongotest.DB(t), runner.WithConcurrency(1))
+	n.start()
+	holder := begins(n, "holder", func(ctx context.Context) (int64, error) {
+		if _, err := runner.Lock(ctx, "lock", "key"); err != nil {
+			return 0, err
+		}
+		return 0, errors.New("broken")
+	}, runner.WithRetry(runner.RetryPolicy{FirstDelay: time.Hour, MaxDelay: time.Hour}))
+	mongotest.Eventually(t, "the attempt to fail", func() bool { return n.describe("holder").Attempt == 2 })
+	for _, id := range []string{"a", "b"} {
+		begins(n, id, holding)
+		n.awaitState(id, runner.StateWaiting)
+	}
+	equal(t, "another run", succeeds(t, must(define(n, "twice", double).Start(t.Context(), 2))(t)), 4)
+	equal(t, "queue", n.queueOf("key"), "holder [a b]\n")
+	check(t, n.Cancel(t.Context(), holder.ID()))
+	equal(t, "queue", n.queueOf("key"), "a [b]\n")
+}

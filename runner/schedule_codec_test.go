@@ -87,3 +87,14 @@ func TestALeaderWithoutTheKeyFiresAStoredScheduleForNodesThatHaveIt(t *testing.T
 	equal(t, "its result", succeeds(t, job.Get(id)), "secret")
 	equal(t, "the input without the key", string(must(leader.DescribeSchedule(ctx, "stored"))(t).Input[:2]), `"!`)
 }
+
+func TestPuttingAScheduleAgainMovesItToANewKey(t *testing.T) {
+	t.Parallel()
+	db, ctx := mongotest.DB(t), t.Context()
+	check(t, echoOn(newNode(t, db, withKey(t, "a"))).PutSchedule(ctx, "stored", "@yearly", "secret"))
+	n := newNode(t, db, withKey(t, "b"))
+	job := echoOn(n)
+	n.start()
+	check(t, job.PutSchedule(ctx, "stored", "@yearly", "secret"))
+	equal(t, "its run's result", succeeds(t, job.Get(must(n.Trigger(ctx, "stored"))(t))), "secret")
+}
