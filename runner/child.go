@@ -39,7 +39,7 @@ func StartChild[In, Out any](ctx context.Context, name string, job *Job[In, Out]
 		var config childConfig
 		apply(&config, opts)
 		c.Memo.Detached = config.detached
-		if err := c.StartChild(ctx, *job.newRun(ctx, "", input)); err != nil {
+		if err := c.StartChild(ctx, *job.newRun(ctx, "", input), recode[In]); err != nil {
 			return nil, err
 		}
 	}

@@ -59,3 +59,16 @@ func decode[T any](what, text string) (T, error) {
 	}
 	return v, nil
 }
+
+// recode gives JSON as a T would write it, or unchanged if it is not a T's.
+func recode[T any](text string) string {
+	v, err := decode[T]("the value", text)
+	if err != nil {
+		return text
+	}
+	recoded, err := encode("the value", v, maxValue)
+	if err != nil {
+		return text
+	}
+	return recoded
+}

@@ -44,7 +44,7 @@ func Map[In, Out any](ctx context.Context, name string, job *Job[In, Out], input
 	if err := checkMap(c, config, job, inputs); err != nil {
 		return nil, c.Fail(err)
 	}
-	outputs, err := c.Map(ctx, replay.Map{Items: len(inputs), Parallel: config.parallel, Child: func(item int) (*store.Run, error) {
+	outputs, err := c.Map(ctx, replay.Map{Items: len(inputs), Parallel: config.parallel, Recode: recode[In], Child: func(item int) (*store.Run, error) {
 		input, err := encodeChild(ctx, c, job, inputs[item])
 		if err != nil {
 			return nil, err

@@ -254,3 +254,38 @@ func TestAChildIsReplacedInAnyGenerationAndComparedByItsFirstInput(t *testing.T)
 	}
 	equal(t, "paid", words(&paid), "job/pay-10 job/pay~r2-20 job~1/pay-20 job~1/pay~r4-30")
 }
+
+// A retry from a step often follows a deploy.
+func TestAFieldThatADeployAddsToAnInputDoesNotReplaceAChild(t *testing.T) {
+	t.Parallel()
+	type before struct{ Cents int }
+	type after struct {
+		Cents int
+		Note  string
+	}
+	k := newKit(t, runnertest.WithRunnerOptions(withKey(t, "a")))
+	var paid list[string]
+	define(k.node, "pay", func(ctx context.Context, in after) (none, error) {
+		return none{}, do(ctx, "pay", noting(&paid, fmt.Sprint(in.Cents, in.Note)))
+	})
+	payAll := childAndItem(k.r, before{1}, before{2})
+	run := begins(k.node, "job", func(ctx context.Context) (none, error) {
+		return none{}, inOrder(func() error { return payAll(ctx) }, func() error { return runner.Permanent(errors.New("broken")) })
+	})
+	_ = failsWith(t, run, runner.CodeError)
+	for _, retry := range []struct{ note, paid string }{{"", "1 2"}, {"x", "1 2 1x 2x"}} {
+		payAll = childAndItem(k.r, after{1, retry.note}, after{2, retry.note})
+		check(t, k.r.Retry(t.Context(), "job", runner.FromStep("child")))
+		_ = failsWith(t, run, runner.CodeError)
+		equal(t, "paid", words(&paid), retry.paid)
+	}
+}
+
+func childAndItem[In any](r *runner.Runner, child, item In) func(context.Context) error {
+	pay := runner.Remote[In, none](r, "pay")
+	return func(ctx context.Context) error {
+		return inOrder(
+			func() error { return errorOf(callChild(ctx, "child", pay, child)) },
+			func() error { return errorOf(runner.Map(ctx, "items", pay, []In{item})) })
+	}
+}

@@ -15,10 +15,10 @@ import (
 const maxChildID = 1024
 
 // StartChild starts the call's child, and ends the memo with its id. The child is made by
-// store.NewRun, and gets its id and parent here.
+// store.NewRun, and gets its id and parent here. recode may be nil.
 //
 // The intent is stored first, so that a parent that fails knows every child that may exist.
-func (c *Call) StartChild(ctx context.Context, child store.Run) error {
+func (c *Call) StartChild(ctx context.Context, child store.Run, recode Recode) error {
 	p := c.pass
 	if err := c.checkChildID(); err != nil {
 		return err
@@ -27,7 +27,7 @@ func (c *Call) StartChild(ctx context.Context, child store.Run) error {
 		c.Memo.Child = p.run.ChildID(c.Memo.Name)
 	}
 	if p.run.Retries > 0 {
-		if err := c.resume(&child); err != nil {
+		if err := c.resume(&child, recode); err != nil {
 			return err
 		}
 	}

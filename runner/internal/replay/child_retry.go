@@ -12,10 +12,13 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
+// A Recode gives the JSON of an earlier child's input as today's type of that input would write it.
+type Recode func(text string) string
+
 // resume points the memo at the child that the run started before it was retried, or at one that is to
 // replace that. An earlier child that has failed is to be retried too, and what it reported before does
 // not count.
-func (c *Call) resume(fresh *store.Run) error {
+func (c *Call) resume(fresh *store.Run, recode Recode) error {
 	run := c.pass.run
 	var earlier *store.Run
 	if !c.pass.lease.Do(func(ctx context.Context) (err error) {
@@ -27,7 +30,7 @@ func (c *Call) resume(fresh *store.Run) error {
 	if earlier == nil {
 		return nil
 	}
-	switch replaced, err := c.replaces(fresh, earlier); {
+	switch replaced, err := c.replaces(fresh, earlier, recode); {
 	case err != nil:
 		return c.pass.Misuse(err)
 	case replaced:
@@ -89,7 +92,7 @@ func (c *Call) findEarlier(ctx context.Context) (*store.Run, error) {
 
 // replaces reports whether a retry from a step has made the job ask for other work than the earlier
 // child's. Any other retry keeps the child, which may have done half of its work.
-func (c *Call) replaces(fresh, earlier *store.Run) (bool, error) {
+func (c *Call) replaces(fresh, earlier *store.Run, recode Recode) (bool, error) {
 	rewind, key := c.pass.run.Rewind, c.key
 	if name, _, _ := store.ItemOf(c.Memo.Name); c.Memo.Item {
 		key = store.KeyOf(name)
@@ -97,6 +100,14 @@ func (c *Call) replaces(fresh, earlier *store.Run) (bool, error) {
 	if rewind == nil || earlier.ParentRetries >= rewind.Retries || slices.Contains(rewind.Kept, key) {
 		return false, nil
 	}
-	same, err := payload.Same(c.pass.env.Codec, fresh.Input, cmp.Or(earlier.FirstInput, earlier.Input))
+	codec := c.pass.env.Codec
+	had, err := payload.Decode(codec, cmp.Or(earlier.FirstInput, earlier.Input))
+	if err != nil {
+		return false, err
+	}
+	same, err := payload.Same(codec, fresh.Input, had)
+	if !same && err == nil && recode != nil { // A deploy may only have added or removed a field.
+		same, err = payload.Same(codec, fresh.Input, recode(had))
+	}
 	return !same || fresh.Job != earlier.Job, err
 }

@@ -21,7 +21,8 @@ import (
 type Map struct {
 	Items, Parallel int
 	// Child makes an item's run, as for StartChild. Its error must have halted the pass.
-	Child func(item int) (*store.Run, error)
+	Child  func(item int) (*store.Run, error)
+	Recode Recode
 }
 
 // A mapping is a pass's work on a Map.
@@ -211,7 +212,7 @@ func (m *mapping) start(ctx context.Context, w store.StepWrite, items map[int]st
 	}
 	for i, c := range calls {
 		if _, done := started.With[c.key]; !done {
-			if err := c.StartChild(ctx, *children[i]); err != nil {
+			if err := c.StartChild(ctx, *children[i], m.Recode); err != nil {
 				return err
 			}
 		}

@@ -110,7 +110,7 @@ func undo(ctx context.Context, compensation store.Step) (*store.Failure, error) 
 	if !c.Memo.Ended() {
 		child := store.NewRun("", compensation.Job, compensation.Input, c.clock().Now())
 		child.Trace = c.pass.run.Trace
-		err = c.StartChild(ctx, *child)
+		err = c.StartChild(ctx, *child, nil)
 	}
 	if c.Leave(); err != nil {
 		return nil, err
