@@ -83,7 +83,7 @@ func (r *Runner) describeLock(ctx context.Context, key string) (info LockInfo, _
 	} else if err != nil {
 		return info, err
 	}
-	if grant := holder.Steps[store.ResultKey(queue[0].ID)]; grant.Ended() {
+	if grant := holder.Steps[store.ResultKey(queue[0].ID)]; grant.Ended() && !grant.Aborted {
 		info.Token, err = strconv.ParseInt(grant.Output, 10, 64)
 	}
 	return info, err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/runner"
@@ -65,17 +66,27 @@ func TestAJoinThatLandsAfterItsRunGaveUpHoldsUpNoWaiter(t *testing.T) {
 		return none{}, gate(ctx, nil) // The attempt that joined goes on.
 	})
 	matches(t, mongotest.Receive(t, "the wait to end", gaveUp), context.DeadlineExceeded)
-	for _, join := range sent.Commands("findAndModify") {
-		if bytes.Contains(join.Body, []byte("impatient")) {
-			check(t, errorOf(db.Collection("tenure_default_meta").UpdateOne(t.Context(), join.Body.Lookup("query").Document(), pipelineOf(t, join))))
+	joinLate := func() {
+		for _, join := range sent.Commands("findAndModify") {
+			if bytes.Contains(join.Body, []byte("impatient")) {
+				lock, upsert := join.Body.Lookup("query").Document(), options.UpdateOne().SetUpsert(true)
+				check(t, errorOf(db.Collection("tenure_default_meta").UpdateOne(t.Context(), lock, pipelineOf(t, join), upsert)))
+			}
 		}
 	}
+	joinLate()
 	equal(t, "waiters", fmt.Sprint(must(n.DescribeLock(t.Context(), "key"))(t).Waiters), "[impatient]")
 
 	waiter := begins(n, "waiter", func(ctx context.Context) (int64, error) { return runner.Lock(ctx, "lock", "key") })
 	n.awaitState("waiter", runner.StateWaiting)
 	check(t, goSignal.Send(t.Context(), n.Runner, holder.ID(), 0))
 	succeeds(t, waiter)
+
+	mongotest.Eventually(t, "the others to be retired", func() bool {
+		return must(runsOf(db).CountDocuments(t.Context(), bson.M{"expiresAt": nil}))(t) == 1
+	})
+	joinLate()
+	equal(t, "a void ticket at the head", fmt.Sprint(must(n.DescribeLock(t.Context(), "key"))(t)), "{impatient 0 []}")
 }
 
 func pipelineOf(t *testing.T, findAndModify mongotest.Command) (stages []bson.Raw) {
