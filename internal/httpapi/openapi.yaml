@@ -393,7 +393,7 @@ components:
         input: { description: Any JSON of up to 256 KiB. The default is null. }
         id: { type: string, minLength: 1, description: A repeat with the same job and input starts nothing. The default is a new UUID. }
         delayMs: { type: integer, format: int64, minimum: 0 }
-        startAt: { type: string, format: date-time }
+        startAt: { type: string, format: date-time, description: "With delayMs too, the later of the two counts." }
         priority: { type: integer }
         key: { type: string, minLength: 1, description: The key by which runs take turns and are limited. }
         labels: { type: object, additionalProperties: { type: string } }
