@@ -32,6 +32,7 @@ func TestARunShowsItsWaitsQueriesAndChildren(t *testing.T) {
 		return slices.ContainsFunc(must(s.runner.DescribeRun(t.Context(), "p-1")).Waits, func(w runner.WaitInfo) bool { return w.Kind == "signal" })
 	})
 	page := s.want(200, "/run?id=p-1", "<title>p-1 ·", "Waits for", "approval", "halfway", "Children", "team="+markup)
+	s.want(200, s.link(page, `href="(run\?id=[^"]*kid)"`), "Parent", `href="run?id=p-1"`)
 	s.fail("other")
 	for _, path := range []string{s.link(page, `href="(runs\?label=[^"]*)"`), "/runs?key=shop", "/runs?prefix=p-"} {
 		if strings.Contains(s.want(200, path, `data-key="p-1"`), `data-key="other"`) {
@@ -41,7 +42,10 @@ func TestARunShowsItsWaitsQueriesAndChildren(t *testing.T) {
 	s.want(200, "/runs?code=error&ended=1h", `data-key="other"`)
 	s.want(200, "/runs?code=panic", "No run matches")
 	must(runner.Remote[int, int](s.runner, "idle").StartMany(t.Context(), make([]runner.Request[int], 7)))
-	s.want(200, "/jobs", `state=pending">7<`, `ended=24h">1<`)
+	if jobs := s.want(200, "/jobs", `state=pending">7<`, `ended=24h">1<`); !regexp.MustCompile(`oldest wait">\d`).MatchString(jobs) {
+		t.Error("the backlog has no oldest wait")
+	}
+	mongotest.Eventually(t, "the job's limit", func() bool { return strings.Contains(s.want(200, "/jobs"), "3 at once") })
 }
 
 func TestTheLastFailureIsTheOneThatEndedLast(t *testing.T) {
