@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -25,14 +27,18 @@ func TestMain(m *testing.M) {
 }
 
 func TestEveryOptionReachesTheSchedule(t *testing.T) {
-	table, err := crontab.Parse("crontab", strings.NewReader(`
+	path := filepath.Join(t.TempDir(), "crontab")
+	if err := os.WriteFile(path, []byte(`
 # scheduler: name=all tz=Asia/Tokyo overlap=buffer-one catchup=none catchup-window=1h jitter=5s
 # scheduler: start=2090-01-01T00:00:00Z end=2091-01-01T00:00:00Z pause-on-failure node=any
 30 2 * * * true
 # scheduler: name=none
 @yearly true
 @reboot true
-`), crontab.Config{})
+`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	table, err := crontab.Load([]string{path}, crontab.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}

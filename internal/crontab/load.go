@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -28,13 +27,6 @@ func Load(paths []string, config Config) (*Table, error) {
 			l.file(path, info)
 		}
 	}
-	return l.finish()
-}
-
-// Parse is [Load] for one crontab that is already open. Positions carry name.
-func Parse(name string, r io.Reader, config Config) (*Table, error) {
-	l := newLoader(config)
-	l.read(name, r)
 	return l.finish()
 }
 

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -83,7 +82,9 @@ func (p phone) command(options, script string) (next func()) {
 	dir, steps := p.t.TempDir(), 0
 	p.ok(os.WriteFile(filepath.Join(dir, "script"), []byte("step() { until [ -e $1 ]; do sleep 0.05; done; }\n"+script), 0o600))
 	text := fmt.Sprintf("HOME=%s\n# scheduler: name=job %s\n@manual . ./script\n", dir, options)
-	jobs, _, _ := cronjobs.Prepare(must(crontab.Parse("crontab", strings.NewReader(text), crontab.Config{})).Entries, nil)
+	path := filepath.Join(dir, "crontab")
+	p.ok(os.WriteFile(path, []byte(text), 0o600))
+	jobs, _, _ := cronjobs.Prepare(must(crontab.Load([]string{path}, crontab.Config{})).Entries, nil)
 	// It stores no whole output, so nothing but the tail tells attempts apart.
 	x := cronjobs.New(cronjobs.Config{Log: slog.New(slog.DiscardHandler), Env: os.Environ(), KillAfter: time.Second})
 	p.ok(x.Declare(p.runner, jobs))

@@ -5,3 +5,6 @@ func (c Config) WithConnections(n int) Config {
 	c.connections = n
 	return c
 }
+
+// Close frees the address of a server that never served.
+func (s *Server) Close() { _ = s.listener.Close() }

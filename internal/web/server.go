@@ -125,9 +125,6 @@ func (s *Server) Reloaded(ok bool) { s.metrics.Reloaded(ok) }
 // Drain makes /readyz fail from now on, so that load balancers turn elsewhere.
 func (s *Server) Drain() { s.health.draining.Store(true) }
 
-// Close frees the address of a server that never served. After Serve it does nothing.
-func (s *Server) Close() { _ = s.listener.Close() }
-
 // Serve answers requests until ctx ends, and returns when no handler is left. Clients of the lock
 // API that wait then give up their places, and those that hold keep their leases.
 func (s *Server) Serve(ctx context.Context) error {
