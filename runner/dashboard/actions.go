@@ -30,8 +30,10 @@ type action struct {
 	// page is where the action is offered, and ends in a query.
 	page    func(form url.Values) string
 	prepare func(context.Context, *dashboard, *confirmation) error
-	do      func(context.Context, *dashboard, url.Values) (int, error)
+	do      actionFunc
 }
+
+type actionFunc func(context.Context, *dashboard, url.Values) (int, error)
 
 type field struct {
 	Name, Label, Type string
@@ -103,10 +105,11 @@ func actions() map[string]action {
 		},
 		"pause-job": {
 			Verb: "Pause the job", Effect: "No attempt of the job begins until it is resumed. Those under way go on.", Fields: note,
-			done: "Paused the job.", page: jobPage, do: noted((*runner.Runner).PauseJob),
+			done: "Paused the job.", page: jobPage, do: onKnownJob(noted((*runner.Runner).PauseJob)),
 		},
 		"resume-job": {
-			Verb: "Resume the job", Effect: "The job's runs go on.", done: "Resumed the job.", page: jobPage, do: named((*runner.Runner).ResumeJob),
+			Verb: "Resume the job", Effect: "The job's runs go on.", done: "Resumed the job.", page: jobPage,
+			do: onKnownJob(named((*runner.Runner).ResumeJob)),
 		},
 		"cancel-all": {
 			Verb: "Cancel", Effect: "These runs and their children stop, and their compensations run.", Final: true, done: "Runs asked to stop: #.", page: listPage,
@@ -141,15 +144,33 @@ func actions() map[string]action {
 	}
 }
 
-func named(call func(*runner.Runner, context.Context, string) error) func(context.Context, *dashboard, url.Values) (int, error) {
+func named(call func(*runner.Runner, context.Context, string) error) actionFunc {
 	return func(ctx context.Context, d *dashboard, form url.Values) (int, error) {
 		return 1, call(d.runner, ctx, form.Get("name"))
 	}
 }
 
-func noted(call func(*runner.Runner, context.Context, string, string) error) func(context.Context, *dashboard, url.Values) (int, error) {
+func noted(call func(*runner.Runner, context.Context, string, string) error) actionFunc {
 	return func(ctx context.Context, d *dashboard, form url.Values) (int, error) {
 		return 1, call(d.runner, ctx, form.Get("name"), form.Get("note"))
+	}
+}
+
+// onKnownJob refuses a name that no node, pause or run has. The runner would take it, and stop nothing.
+func onKnownJob(do actionFunc) actionFunc {
+	return func(ctx context.Context, d *dashboard, form url.Values) (int, error) {
+		name := form.Get("name")
+		jobs, err := d.runner.ListJobs(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if !slices.ContainsFunc(jobs, func(j runner.JobInfo) bool { return j.Name == name }) {
+			found, err := d.runner.ListRuns(ctx, runner.RunFilter{Job: name, Limit: 1})
+			if err != nil || len(found.Runs) == 0 {
+				return 0, cmp.Or(err, error(&refusal{http.StatusNotFound, "No such job", fmt.Sprintf("No replica has the job %.140q, and it has no runs.", name)}))
+			}
+		}
+		return do(ctx, d, form)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -132,6 +133,40 @@ func TestActions(t *testing.T) {
 	log := c.log.String()
 	if !regexp.MustCompile(`action" who=ada .* action=revoke form.name=door`).MatchString(log) || !regexp.MustCompile(`failed" who=reader .* action=cancel form.name=`).MatchString(log) || strings.Contains(log, "secret") {
 		t.Errorf("the log lacks who asked, or has a signal's value:\n%s", log)
+	}
+}
+
+func TestAnUnknownJobIsNeitherPausedNorResumed(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	for _, do := range []string{"pause-job", "resume-job"} {
+		if page := c.send(404, "POST", "/action", "name=chrage&do="+do); !strings.Contains(page, "chrage") {
+			t.Errorf("the refusal of %s lacks the name:\n%s", do, page)
+		}
+	}
+	if slices.ContainsFunc(must(c.runner.ListJobs(t.Context())), func(j runner.JobInfo) bool { return j.Paused }) {
+		t.Error("a pause was stored")
+	}
+}
+
+func TestALinkKeepsTheSpacesOfAName(t *testing.T) {
+	t.Parallel()
+	c, ctx := newConsole(t), t.Context()
+	for _, name := range []string{"a", "a "} {
+		job := runner.Remote[int, int](c.runner, name)
+		must(job.Start(ctx, 0, runner.WithID(name+"!"), runner.WithLabels(map[string]string{"team": name})))
+		if err := job.PutSchedule(ctx, name, "@yearly", 0); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, filter := range []string{"job", "label"} {
+		list := c.link(c.want(200, "/run?id=a+!"), `href="(runs\?`+filter+`=[^"]*)"`)
+		if page := c.want(200, list); !strings.Contains(page, `data-key="a !"`) || strings.Contains(page, `data-key="a!"`) {
+			t.Errorf("%s lists the runs of another name", list)
+		}
+	}
+	if !strings.Contains(c.send(200, "GET", "/runs?schedule=a+", ""), `do=pause&amp;name=a%20"`) {
+		t.Error("a schedule's page offers to pause another")
 	}
 }
 

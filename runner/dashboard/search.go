@@ -29,7 +29,7 @@ func searchOf(query url.Values) url.Values {
 	search := url.Values{}
 	for _, key := range []string{"job", "schedule", "state", "within", "ended", "prefix", "key", "label", "code", "parent"} {
 		value := query.Get(key)
-		if key != "parent" && key != "key" { // These come from links, and a space may be part of them.
+		if key == "prefix" || key == "code" { // The others come from links too, and a space may be part of a name.
 			value = strings.TrimSpace(value)
 		}
 		if value != "" {
