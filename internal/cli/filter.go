@@ -71,13 +71,8 @@ func (f *filterFlags) parse() (err error) {
 		}
 		f.States = append(f.States, runner.State(state))
 	}
-	f.Labels = map[string]string{}
-	for _, label := range f.labels {
-		name, value, ok := strings.Cut(label, "=")
-		if _, twice := f.Labels[name]; !ok || twice {
-			return usagef("--label is %.60q; write name=value, and each name once", label)
-		}
-		f.Labels[name] = value
+	if f.Labels, err = parseLabels(f.labels); err != nil {
+		return err
 	}
 	for _, t := range []struct {
 		flag, text string
@@ -91,6 +86,19 @@ func (f *filterFlags) parse() (err error) {
 		}
 	}
 	return err
+}
+
+// parseLabels reads the values of --label for a run.
+func parseLabels(pairs []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if _, twice := labels[name]; !ok || twice {
+			return nil, usagef("--label is %.60q; write name=value, and each name once", pair)
+		}
+		labels[name] = value
+	}
+	return labels, nil
 }
 
 type changeReport struct {

@@ -55,7 +55,7 @@ func findJob(ctx context.Context, r *runner.Runner, name string) (_ runner.JobIn
 // checkJob refuses a name that no node, pause or run has, since a typo would otherwise pause nothing.
 func checkJob(ctx context.Context, r *runner.Runner, name string) error {
 	if name == "" {
-		return usagef("--job is empty")
+		return usagef("the name of the job is empty")
 	}
 	if _, found, err := findJob(ctx, r, name); found || err != nil {
 		return err

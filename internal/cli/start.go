@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,13 +47,9 @@ type startFlags struct {
 }
 
 func (s startFlags) options(given func(flag string) bool) ([]runner.StartOption, error) {
-	labels := map[string]string{}
-	for _, label := range s.labels {
-		name, value, ok := strings.Cut(label, "=")
-		if !ok {
-			return nil, usagef("--label is %.80q, and must be NAME=VALUE", label)
-		}
-		labels[name] = value
+	labels, err := parseLabels(s.labels)
+	if err != nil {
+		return nil, err
 	}
 	opts := []runner.StartOption{runner.WithDelay(s.delay), runner.WithPriority(s.priority), runner.WithLabels(labels)}
 	// An unset shell variable must be refused, and not start a second run.
