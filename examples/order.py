@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
-"""Starts a run of the job "order", approves it and prints its result.
+"""Starts a run of the job "order", approves it and prints its result. docs/job-api.md has that job.
 
 Usage: SCHEDULER_TOKEN=... order.py http://127.0.0.1:8080
 """
 import json
 import os
 import sys
-from urllib.error import HTTPError
+from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
@@ -19,6 +19,8 @@ def call(path, body=None):
             return json.load(answer)
     except HTTPError as error:
         sys.exit(json.load(error)["message"])
+    except URLError as error:
+        sys.exit(f"cannot reach {sys.argv[1]}: {error.reason}")
 
 
 if len(sys.argv) != 2 or "SCHEDULER_TOKEN" not in os.environ:
