@@ -70,21 +70,27 @@ func (r *Runner) describeLock(ctx context.Context, key string) (info LockInfo, _
 		return info, err
 	}
 	queue, err := r.backend.Store.LockQueue(ctx, key, store.MaxLockQueue)
-	if err != nil || len(queue) == 0 {
+	if err != nil {
 		return info, err
 	}
-	info.Holder = queue[0].Run
-	for _, waiter := range queue[1:] {
-		info.Waiters = append(info.Waiters, waiter.Run)
-	}
-	holder, err := r.backend.Store.GetTicket(ctx, info.Holder, queue[0].ID)
-	if errors.Is(err, ErrNotFound) {
-		return info, nil
-	} else if err != nil {
-		return info, err
-	}
-	if grant := holder.Steps[store.ResultKey(queue[0].ID)]; grant.Ended() && !grant.Aborted {
-		info.Token, err = strconv.ParseInt(grant.Output, 10, 64)
+	for i, ticket := range queue {
+		var grant store.Step
+		if run, err := r.backend.Store.GetTicket(ctx, ticket.Run, ticket.ID); err == nil {
+			grant = run.Steps[store.ResultKey(ticket.ID)]
+		} else if !errors.Is(err, ErrNotFound) {
+			return info, err
+		}
+		if grant.Aborted { // It was queued by a join that landed after its run had stopped waiting.
+			continue
+		}
+		info.Holder = ticket.Run
+		for _, waiter := range queue[i+1:] {
+			info.Waiters = append(info.Waiters, waiter.Run)
+		}
+		if grant.Ended() {
+			info.Token, err = strconv.ParseInt(grant.Output, 10, 64)
+		}
+		break
 	}
 	return info, err
 }

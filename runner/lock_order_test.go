@@ -86,7 +86,7 @@ func TestAJoinThatLandsAfterItsRunGaveUpHoldsUpNoWaiter(t *testing.T) {
 		return must(runsOf(db).CountDocuments(t.Context(), bson.M{"expiresAt": nil}))(t) == 1
 	})
 	joinLate()
-	equal(t, "a void ticket at the head", fmt.Sprint(must(n.DescribeLock(t.Context(), "key"))(t)), "{impatient 0 []}")
+	equal(t, "a void ticket at the head", fmt.Sprint(must(n.DescribeLock(t.Context(), "key"))(t)), "{ 0 []}")
 }
 
 func pipelineOf(t *testing.T, findAndModify mongotest.Command) (stages []bson.Raw) {
