@@ -77,7 +77,8 @@ func stepWrite(h store.Hold, s store.StepWrite) write {
 	if len(set) == 1 && len(update) == 0 {
 		w.step = &s
 	}
-	w.update = append(update, bson.E{Key: "$set", Value: set})
+	update = append(update, bson.E{Key: "$set", Value: set})
+	w.update = update
 	return w
 }
 
