@@ -32,6 +32,9 @@ type dispatcher struct {
 	aside map[string]bool
 }
 
+// surveyAge is how long a node goes by a survey.
+const surveyAge = 250 * time.Millisecond
+
 // A survey is which of a node's many jobs had work, the earliest first.
 type survey struct {
 	jobs       []string
@@ -127,6 +130,9 @@ func (d *dispatcher) search(ctx context.Context, s store.Search, wanted int) (_ 
 	}
 	found, err := d.site.Store.Candidates(ctx, s)
 	due := dueNow(found, d.site.clock.Now(), d.alarm)
+	if more && len(due) == 0 { // Another node was quicker, and may have no room for the jobs that were left out.
+		d.alarm.Set(d.site.clock.Now().Add(surveyAge))
+	}
 	if len(due) == s.Limit || more {
 		return d.shares.ownFirst(due), len(due) > 0, err
 	}
@@ -166,7 +172,7 @@ func (d *dispatcher) withWork(ctx context.Context, s store.Search) (_ []string, 
 		more, jobs = !first[jobs[store.MaxSearchJobs]].After(d.site.clock.Now()), jobs[:store.MaxSearchJobs]
 	}
 	if !more { // It is good for as long as these jobs have a backlog, but not for long.
-		d.survey = survey{jobs, time.Now().Add(250 * time.Millisecond)}
+		d.survey = survey{jobs, time.Now().Add(surveyAge)}
 	}
 	return jobs, more, nil
 }
