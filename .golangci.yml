@@ -53,6 +53,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/tenure/tenure/internal/driver
+            - github.com/tenure/tenure/internal/times
           deny:
             - pkg: github.com/tenure/tenure/internal
               desc: internal packages are built on the libraries

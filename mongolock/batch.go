@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/tenure/tenure/internal/times"
 )
 
 // A batch is one atomic write to a name. It does what its removals, then its
@@ -111,7 +113,7 @@ func (r *record) extend(e extension) {
 		return
 	}
 	c := *r.claims[i]
-	c.id, c.expiresAt = e.id, later(c.expiresAt, r.now.Add(e.ttl))
+	c.id, c.expiresAt = e.id, times.Latest(c.expiresAt, r.now.Add(e.ttl))
 	if e.holds && c.acquiredAt.IsZero() {
 		c.acquiredAt = r.now.Add(-e.heldFor)
 	}

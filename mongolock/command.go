@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/tenure/tenure/internal/times"
 )
 
 // A sender is the part of a localQueue that keeps track of its commands.
@@ -279,7 +281,7 @@ func (q *localQueue) failed(c *command, err error) {
 func (q *localQueue) giveUp(since time.Time, cause error) {
 	now, err := time.Now(), fmt.Errorf("%w: %w", errUnavailable, cause)
 	for _, r := range slices.Clone(q.removals) {
-		if now.After(later(since, r.since).Add(r.ttl)) {
+		if now.After(times.Latest(since, r.since).Add(r.ttl)) {
 			q.finishRemoval(r, false, err)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/tenure/tenure/internal/times"
 )
 
 // The commands that a client has in flight, at most. With the change stream they
@@ -199,7 +201,7 @@ func (d *dispatcher) start(commands []*command, answered func(), run func(contex
 func (d *dispatcher) strain(lasts time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.strainedUntil = later(d.strainedUntil, time.Now().Add(lasts))
+	d.strainedUntil = times.Latest(d.strainedUntil, time.Now().Add(lasts))
 }
 
 // note tells those who wait to send of an outage, in which their turn would come

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/internal/times"
 )
 
 // A hold is a claim that was granted: its deadline, its timers, and the leases
@@ -73,7 +74,7 @@ func (h *hold) capped(t time.Time) time.Time {
 	if h.endBy.IsZero() {
 		return t
 	}
-	return earlier(t, h.endBy)
+	return times.Earliest(t, h.endBy)
 }
 
 // enter adds a lease to a hold that is still valid.
@@ -123,7 +124,7 @@ func (h *hold) end(err error) {
 		return
 	}
 	h.err = err
-	h.validUntil = earlier(h.validUntil, time.Now())
+	h.validUntil = times.Earliest(h.validUntil, time.Now())
 	for _, timer := range []*time.Timer{h.expiry, h.renewal, h.longHold} {
 		if timer != nil {
 			timer.Stop()
@@ -203,7 +204,7 @@ func (h *hold) extended(call *extendCall, a extendAnswer) error {
 		return err
 	}
 	// Neither side ever moves an expiry back, so answers may come in any order.
-	h.validUntil = h.capped(later(h.validUntil, deadline(a.sent, call.ttl)))
+	h.validUntil = h.capped(times.Latest(h.validUntil, deadline(a.sent, call.ttl)))
 	h.expiry.Reset(time.Until(h.validUntil))
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/internal/times"
 )
 
 // A Lease is the right to a name for a limited time. It ends when it is
@@ -52,7 +53,7 @@ func (l *Lease) Context() context.Context { return l.ctx }
 func (l *Lease) ValidUntil() time.Time {
 	defer l.hold.lock()()
 	if l.err != nil {
-		return earlier(l.hold.validUntil, time.Now())
+		return times.Earliest(l.hold.validUntil, time.Now())
 	}
 	return l.hold.validUntil
 }

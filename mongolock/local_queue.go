@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/internal/times"
 )
 
 const (
@@ -125,7 +126,7 @@ func (q *localQueue) finish(w *waiter, err error) {
 	if err != nil {
 		w.withdrawal = q.withdraw(w)
 	} else if w.stage != confirmed {
-		w.renewAt = earlier(w.renewAt, time.Now().Add(recordGrantAfter))
+		w.renewAt = times.Earliest(w.renewAt, time.Now().Add(recordGrantAfter))
 	}
 	q.unlist(w)
 	w.stage, w.err = finished, err
@@ -245,11 +246,11 @@ func (q *localQueue) extendAt(now time.Time) time.Time {
 		return now
 	}
 	for _, w := range q.waiting {
-		at = earlier(at, w.renewAt)
+		at = times.Earliest(at, w.renewAt)
 	}
 	if next != nil {
 		if ahead := q.view.upTo(next.token); ahead != nil {
-			at = earlier(at, q.view.localTime(ahead.lastHoldsAt()).Add(time.Millisecond))
+			at = times.Earliest(at, q.view.localTime(ahead.lastHoldsAt()).Add(time.Millisecond))
 		}
 	}
 	return at
@@ -261,7 +262,7 @@ func (q *localQueue) readAt(now time.Time) time.Time {
 	case q.view.stale:
 		return now
 	case !q.dispatcher.hub.live:
-		return later(q.poll.until, q.view.seenAt)
+		return times.Latest(q.poll.until, q.view.seenAt)
 	}
 	return time.Time{}
 }
@@ -295,8 +296,8 @@ func (q *localQueue) due(now time.Time) (r rank, wakeAt time.Time) {
 		need(upkeep, q.extendAt(now))
 		need(ordinary, q.readAt(now))
 	}
-	if len(q.joining) > 0 && q.room(later(now, q.fullUntil)) > 0 {
-		need(ordinary, later(now, q.fullUntil))
+	if len(q.joining) > 0 && q.room(times.Latest(now, q.fullUntil)) > 0 {
+		need(ordinary, times.Latest(now, q.fullUntil))
 	}
 	if r.priority != idle && q.dispatcher.group != nil && q.fitsGroup() {
 		r.priority = grouped
@@ -311,7 +312,7 @@ func (q *localQueue) oldest(now time.Time) time.Time {
 		now = q.removals[0].since
 	}
 	if len(q.joining) > 0 {
-		return earlier(now, q.joining[0].since)
+		return times.Earliest(now, q.joining[0].since)
 	}
 	return now
 }

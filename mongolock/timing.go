@@ -52,20 +52,6 @@ func renewalTimeout(ttl time.Duration) time.Duration {
 	return min(ttl/4, max(commandTimeout, ttl/15), maxAttemptTimeout)
 }
 
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
 // ended returns why ctx ended, as an error that matches both its Err and its
 // cause, or nil if it has not.
 func ended(ctx context.Context) error {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tenure/tenure/internal/times"
 )
 
 var (
@@ -134,9 +136,9 @@ func (w *waiter) ready(now time.Time) bool {
 
 // giveUpAt is how long w keeps trying if no write has worked since the given time.
 func (w *waiter) giveUpAt(since time.Time) time.Time {
-	limit := later(since, w.since).Add(retryTime)
+	limit := times.Latest(since, w.since).Add(retryTime)
 	if w.boundedWait {
-		return earlier(limit, later(w.start.Add(w.maxWait), later(since, w.start).Add(briefRetryTime)))
+		return times.Earliest(limit, times.Latest(w.start.Add(w.maxWait), times.Latest(since, w.start).Add(briefRetryTime)))
 	}
 	return limit
 }

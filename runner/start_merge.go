@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/store/mongostore"
@@ -71,7 +72,7 @@ func (r *Runner) insertMerged(ctx context.Context, runs []*store.Run) (map[strin
 			unique = append(unique, run)
 		case run.Debounce == nil:
 		case first != nil:
-			first.Input, first.Due = run.Input, store.Earliest(run.Due, first.Debounce.Until)
+			first.Input, first.Due = run.Input, times.Earliest(run.Due, first.Debounce.Until)
 		default:
 			debounced, firsts[run.Group] = append(debounced, run), run
 		}

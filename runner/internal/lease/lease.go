@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -139,7 +140,7 @@ func (l *Lease) ValidUntil() time.Time {
 		if g.Lease.Err() != nil {
 			return time.Time{}
 		}
-		until = store.Earliest(until, g.Lease.ValidUntil())
+		until = times.Earliest(until, g.Lease.ValidUntil())
 	}
 	return until
 }

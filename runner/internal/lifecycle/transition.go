@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
@@ -26,7 +27,7 @@ func (t *transition) hold(state string) {
 // come meanwhile.
 func (t *transition) queue(state string, due time.Time) {
 	if deadline, limited := t.Policy.Deadline(t.run); limited && t.run.Failure == nil && due.After(t.Now) {
-		due = store.Earliest(due, deadline)
+		due = times.Earliest(due, deadline)
 	}
 	t.Move.To.State, t.Move.To.Queue, t.Move.To.Due = state, t.run.ReadyQueue(), store.Ceil(due)
 	if due.After(t.Now) {
@@ -37,7 +38,7 @@ func (t *transition) queue(state string, due time.Time) {
 	case due.After(t.Now) || t.Kind == Retried || t.Kind == Continued: // It gets a new place when it wakes.
 		t.Move.To.Queue = store.Later
 	default: // It keeps its place, and is due by every node's clock.
-		t.Move.To.Due = store.Earliest(t.Move.To.Due, turn.At)
+		t.Move.To.Due = times.Earliest(t.Move.To.Due, turn.At)
 	}
 }
 
@@ -197,7 +198,7 @@ func (t *transition) retire() {
 	to := &t.Move.To
 	to.Queue, to.Due, to.ExpiresAt = "", time.Time{}, t.Latest.Add(t.Retention)
 	if t.run.Origin != nil {
-		to.ExpiresAt = store.Latest(to.ExpiresAt, t.run.Origin.KeepUntil)
+		to.ExpiresAt = times.Latest(to.ExpiresAt, t.run.Origin.KeepUntil)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/rate"
 	"github.com/tenure/tenure/runner/internal/store"
@@ -62,7 +63,7 @@ func (r *rateLimits) room(job *attempt.Job) int {
 	}
 	room, opens := unlimited, r.retryAt
 	for id, limit := range ratesOf(job, "") {
-		room, opens = min(room, limit.Max), store.Latest(opens, r.closed[id])
+		room, opens = min(room, limit.Max), times.Latest(opens, r.closed[id])
 	}
 	if opens.After(r.site.clock.Now()) {
 		r.alarm.Set(opens)
@@ -130,7 +131,7 @@ func (r *rateLimits) close(w *store.Window, limit store.Limit, run store.Candida
 	const minPostponement = 2 * time.Second
 	opens, sure := rate.Opens(w, limit, r.now)
 	if !sure {
-		opens = store.Earliest(opens, r.now.Add(min(max(limit.Per, 10*time.Millisecond), limitPoll)))
+		opens = times.Earliest(opens, r.now.Add(min(max(limit.Per, 10*time.Millisecond), limitPoll)))
 	}
 	switch r.alarm.Set(opens); {
 	case !limit.PerKey:

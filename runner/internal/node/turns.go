@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
 )
@@ -32,7 +33,7 @@ func (q *turnQueues) hear(e store.Event) {
 	}
 	// A message lowers the due time, and does not say in which queue.
 	if !e.Due.IsZero() && (e.Queue == store.Later || e.Queue == "") {
-		q.wakeAt = store.Earliest(q.wakeAt, e.Due)
+		q.wakeAt = times.Earliest(q.wakeAt, e.Due)
 	}
 }
 

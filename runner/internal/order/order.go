@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -95,7 +96,7 @@ func top(levels []store.Level, plain bool) (priority int, found bool) {
 
 // served notes that a run was taken.
 func (p *Picker) served(run store.Candidate, now time.Time) {
-	p.last = store.Latest(p.last, now).Add(time.Nanosecond)
+	p.last = times.Latest(p.last, now).Add(time.Nanosecond)
 	p.keys.set(run.Turn.Key, p.last)
 	p.levels.set(run.Level(), p.last)
 }
@@ -111,13 +112,13 @@ func (p *Picker) merge(lists [][]store.Candidate, now time.Time) (merged []store
 	slices.SortStableFunc(lists, func(a, b []store.Candidate) int {
 		return p.levels.get(a[0].Level()).Compare(p.levels.get(b[0].Level()))
 	})
-	turns, last := map[string]time.Time{}, store.Latest(p.last, now)
+	turns, last := map[string]time.Time{}, times.Latest(p.last, now)
 	waitingSince := func(run store.Candidate) time.Time {
 		turn, had := turns[run.Turn.Key]
 		if !had {
 			turn = p.keys.get(run.Turn.Key)
 		}
-		return store.Latest(turn, run.Due)
+		return times.Latest(turn, run.Due)
 	}
 	for len(lists) > 0 {
 		next, since := 0, waitingSince(lists[0][0])

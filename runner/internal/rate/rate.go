@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -33,7 +34,7 @@ func Opens(w *store.Window, limit store.Limit, now time.Time) (at time.Time, sur
 	at, sure = store.Never(), true
 	for _, use := range w.Uses {
 		if use.Until.After(now) {
-			at = store.Earliest(at, use.Until)
+			at = times.Earliest(at, use.Until)
 			sure = sure && (use.Reservation == "" || !use.Until.Add(-limit.Per).After(now))
 		}
 	}

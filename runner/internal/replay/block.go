@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -87,7 +88,7 @@ func (p *Pass) idle(parker *Call, now time.Time) bool {
 			return false
 		}
 		byMode[b.mode] = append(byMode[b.mode], b)
-		wake, live = store.Earliest(wake, b.until), live || b.mode < endsBeforeParking
+		wake, live = times.Earliest(wake, b.until), live || b.mode < endsBeforeParking
 	}
 	release := byMode[endsBeforeParking]
 	if len(release) == 0 && !live {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -191,7 +192,7 @@ func pastTicks(s *store.Schedule, from, through, now time.Time) ([]time.Time, er
 	case through.Before(from) || from.After(now):
 		return nil, store.Invalid("%s to %s is no span of the past", from.Format(time.RFC3339), through.Format(time.RFC3339))
 	}
-	after, through := clamp(s.Spec, from.Add(-time.Nanosecond), store.Earliest(through, now))
+	after, through := clamp(s.Spec, from.Add(-time.Nanosecond), times.Earliest(through, now))
 	var ticks []time.Time
 	for tick := c.Next(after); !tick.After(through); tick = c.Next(tick) {
 		if len(ticks) == maxPending {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -29,7 +30,7 @@ func pause(f *store.Firing, note string, until time.Time) {
 // resume ends a pause as of a time, and passes over the ticks before it.
 func resume(f *store.Firing, at time.Time) {
 	if f.Paused {
-		f.Paused, f.Note, f.PausedUntil, f.Cursor = false, "", time.Time{}, store.Latest(f.Cursor, at)
+		f.Paused, f.Note, f.PausedUntil, f.Cursor = false, "", time.Time{}, times.Latest(f.Cursor, at)
 	}
 }
 

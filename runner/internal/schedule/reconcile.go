@@ -3,6 +3,7 @@ package schedule
 import (
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/payload"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -29,11 +30,11 @@ func reconcile(s *store.Schedule, declared Declarations, term int64, now time.Ti
 func succeeding(declared Declarations, lacked []*store.Schedule) Declarations {
 	var fired time.Time
 	for _, s := range lacked {
-		fired = store.Latest(fired, s.Firing.Cursor)
+		fired = times.Latest(fired, s.Firing.Cursor)
 	}
 	later := make(Declarations, len(declared))
 	for name, d := range declared {
-		d.Since = store.Latest(d.Since, fired)
+		d.Since = times.Latest(d.Since, fired)
 		later[name] = d
 	}
 	return later
@@ -45,9 +46,9 @@ func respecify(s *store.Schedule, spec store.Spec, since, now time.Time) {
 	old, created := s.Spec, s.Rev == ""
 	switch {
 	case !created && (old.Expr != spec.Expr || old.Zone != spec.Zone || !old.Start.Equal(spec.Start) || !old.End.Equal(spec.End)):
-		s.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
+		s.Firing.Cursor = times.Latest(s.Firing.Cursor, now)
 	case created || s.Firing.Dormant:
-		s.Firing.Cursor = store.Latest(s.Firing.Cursor, since)
+		s.Firing.Cursor = times.Latest(s.Firing.Cursor, since)
 	}
 	// A new schedule inherits the runs of a deleted one of its name.
 	s.Slotless = s.Slotless || created || !exclusive(old) || !exclusive(spec)

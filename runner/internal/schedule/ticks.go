@@ -7,6 +7,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/cron"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -44,10 +45,10 @@ func clamp(spec store.Spec, after, through time.Time) (time.Time, time.Time) {
 		return after, after
 	}
 	if !spec.Start.IsZero() {
-		after = store.Latest(after, spec.Start.Add(-time.Nanosecond))
+		after = times.Latest(after, spec.Start.Add(-time.Nanosecond))
 	}
 	if !spec.End.IsZero() {
-		through = store.Earliest(through, spec.End)
+		through = times.Earliest(through, spec.End)
 	}
 	return after, through
 }
@@ -65,7 +66,7 @@ func nextTick(s *store.Schedule, c *cron.Schedule) time.Time {
 // leader has recorded.
 func Upcoming(s *store.Schedule, c *cron.Schedule, now time.Time, n int) (ticks []time.Time, overdue time.Duration) {
 	ahead := *s
-	ahead.Firing.Cursor = store.Latest(s.Firing.Cursor, now)
+	ahead.Firing.Cursor = times.Latest(s.Firing.Cursor, now)
 	for tick := nextTick(&ahead, c); len(ticks) < n && tick.Before(store.Never()); tick = nextTick(&ahead, c) {
 		ticks, ahead.Firing.Cursor = append(ticks, tick.In(c.Location())), tick
 	}
@@ -93,7 +94,7 @@ func recordTicks(s *store.Schedule, c *cron.Schedule, now time.Time) bool {
 		}
 	}
 	if window > 0 {
-		after = store.Latest(after, now.Add(-window))
+		after = times.Latest(after, now.Add(-window))
 	}
 	wanted = min(wanted, c.Count(after, through))
 	f.Dropped += come - wanted
@@ -159,15 +160,15 @@ func nextToStart(s *store.Schedule, c *cron.Schedule, now time.Time) []store.Tic
 func nextLook(s *store.Schedule, c *cron.Schedule, now, retry time.Time) time.Time {
 	next := nextTick(s, c)
 	if until := s.Firing.PausedUntil; !until.IsZero() {
-		next = store.Earliest(next, until)
+		next = times.Earliest(next, until)
 	}
 	for _, tick := range s.Firing.Pending {
 		switch start := startOf(s, c, tick.At); {
 		case !mayStart(&s.Firing, tick):
 		case start.After(now):
-			next = store.Earliest(next, start)
+			next = times.Earliest(next, start)
 		default:
-			next = store.Earliest(next, retry)
+			next = times.Earliest(next, retry)
 		}
 	}
 	return next

@@ -3,6 +3,7 @@ package memstore
 import (
 	"context"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -24,7 +25,7 @@ func (m *Store) InsertDebounced(_ context.Context, run *store.Run) (string, erro
 	stored := m.findOrAdd(run, func(other *store.Run) bool {
 		return other.Debounce != nil && other.Claims == 0 && other.State == store.Pending
 	})
-	stored.Input, stored.Due = run.Input, store.Earliest(run.Due, stored.Debounce.Until)
+	stored.Input, stored.Due = run.Input, times.Earliest(run.Due, stored.Debounce.Until)
 	if stored.Turn != nil {
 		stored.Queue = store.Later
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -109,7 +110,7 @@ func (m *Store) Renew(ctx context.Context, holds []store.Hold, until time.Time) 
 	for i, h := range holds {
 		ids[i] = h.ID
 		if run := m.runs[h.ID]; run != nil && run.Claim == h.Claim && run.Queue == store.Held {
-			run.Due = store.Latest(run.Due, until)
+			run.Due = times.Latest(run.Due, until)
 		}
 	}
 	m.mu.Unlock()

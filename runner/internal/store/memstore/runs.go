@@ -7,6 +7,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -182,7 +183,7 @@ func (m *Store) Post(_ context.Context, id string, msg store.Message) (bool, err
 		return false, nil
 	}
 	if run.Version++; run.State == store.Waiting || run.State == store.Pending && msg.Cancel {
-		run.Due = store.Earliest(run.Due, msg.At)
+		run.Due = times.Earliest(run.Due, msg.At)
 	}
 	// On a clock that stands still, a map would otherwise go before its other items, and wake for each.
 	if msg.Report != nil && run.Steps[store.StartKey(msg.Report.Child.Parent.Key)].Item {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -76,7 +77,7 @@ func (m *schedules) DueSchedules(_ context.Context, by time.Time, limit int, sco
 func (m *schedules) NextDue(_ context.Context, after time.Time) (time.Time, error) {
 	next := store.Never()
 	for _, s := range m.findSchedules(func(s *store.Schedule) bool { return s.Due.After(after) }) {
-		next = store.Earliest(next, s.Due)
+		next = times.Earliest(next, s.Due)
 	}
 	return next, nil
 }

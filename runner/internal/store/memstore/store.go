@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -77,5 +78,5 @@ func (*Clock) Sync(context.Context) error { return nil }
 func (c *Clock) AdvanceTo(t time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.now = store.Latest(c.now, t)
+	c.now = times.Latest(c.now, t)
 }

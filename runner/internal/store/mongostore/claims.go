@@ -83,7 +83,7 @@ func updateEach[U bson.M | bson.A](ctx context.Context, m *Store, ids []string, 
 		filter["_id"] = id
 		models[i] = mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(update).SetHint(idIndex)
 	}
-	_, err = m.runs.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
+	_, err = m.runs.BulkWrite(driver.WithoutSession(ctx), models, options.BulkWrite().SetOrdered(false))
 	bulk, ok := errors.AsType[mongo.BulkWriteException](err)
 	if !ok || bulk.WriteConcernError != nil || driver.Transient(err) {
 		return refused, err

@@ -8,6 +8,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tenure/tenure/internal/driver"
 )
 
 const (
@@ -36,7 +38,7 @@ func (c *ServerClock) Sync(ctx context.Context) error {
 		LocalTime time.Time `bson:"localTime"`
 	}
 	sent := time.Now()
-	if err := c.db.RunCommand(detach(ctx), bson.D{{Key: "hello", Value: 1}}).Decode(&hello); err != nil {
+	if err := c.db.RunCommand(driver.WithoutSession(ctx), bson.D{{Key: "hello", Value: 1}}).Decode(&hello); err != nil {
 		return fmt.Errorf("reach MongoDB: %w", err)
 	}
 	c.mu.Lock()

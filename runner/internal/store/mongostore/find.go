@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -17,7 +18,7 @@ const batchSize = 10_000
 
 // findAll decodes everything that a query finds.
 func findAll[T any](ctx context.Context, coll *mongo.Collection, filter bson.M, opts *options.FindOptionsBuilder) ([]T, error) {
-	ctx = detach(ctx)
+	ctx = driver.WithoutSession(ctx)
 	cursor, err := coll.Find(ctx, filter, opts.SetBatchSize(batchSize))
 	if err != nil {
 		return nil, err
@@ -29,7 +30,7 @@ func findAll[T any](ctx context.Context, coll *mongo.Collection, filter bson.M, 
 
 // findOne decodes the document that filter names.
 func findOne[T any](ctx context.Context, coll *mongo.Collection, filter bson.D, what, id string, opts ...options.Lister[options.FindOneOptions]) (*T, error) {
-	raw, err := coll.FindOne(detach(ctx), filter, opts...).Raw()
+	raw, err := coll.FindOne(driver.WithoutSession(ctx), filter, opts...).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil, store.ErrNotFound
 	} else if err != nil {
@@ -82,7 +83,7 @@ func in[T any](values []T) bson.M { return bson.M{"$in": append([]T{}, values...
 
 // aggregate decodes everything that a pipeline gives. With the hint "" the server chooses the index.
 func aggregate[T any](ctx context.Context, coll *mongo.Collection, hint string, pipeline ...bson.M) ([]T, error) {
-	ctx = detach(ctx)
+	ctx = driver.WithoutSession(ctx)
 	opts := options.Aggregate().SetBatchSize(batchSize)
 	if hint != "" {
 		opts.SetHint(hint)

@@ -8,17 +8,18 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
 // Insert implements store.Runs.
 func (m *Store) Insert(ctx context.Context, runs []*store.Run) ([]store.Inserted, error) {
 	if len(runs) != 1 {
-		return m.insert(detach(ctx), runs)
+		return m.insert(driver.WithoutSession(ctx), runs)
 	}
 	result, err := m.inserts.do(ctx, runs[0])
 	if refusedOne(err) { // It may have been another caller's.
-		return m.insert(detach(ctx), runs)
+		return m.insert(driver.WithoutSession(ctx), runs)
 	}
 	return []store.Inserted{result}, err
 }

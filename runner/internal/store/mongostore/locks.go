@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -29,14 +30,14 @@ func (m *Store) JoinLock(ctx context.Context, key string, t store.LockTicket) (b
 		"queue": bson.M{"$cond": bson.A{bson.M{"$or": bson.A{present, full}}, "$queue", appended("queue", bson.M{"$literal": t})}},
 	}}}
 	var doc lock
-	err := m.meta.FindOneAndUpdate(detach(ctx), lockID(key), join, options.FindOneAndUpdate().SetUpsert(true).
+	err := m.meta.FindOneAndUpdate(driver.WithoutSession(ctx), lockID(key), join, options.FindOneAndUpdate().SetUpsert(true).
 		SetReturnDocument(options.After).SetProjection(bson.M{"queue": bson.M{"$elemMatch": bson.M{"id": t.ID}}})).Decode(&doc)
 	return len(doc.Queue) > 0, err
 }
 
 // LeaveLock implements store.Workflows.
 func (m *Store) LeaveLock(ctx context.Context, key, ticket string) error {
-	ctx = detach(ctx)
+	ctx = driver.WithoutSession(ctx)
 	_, err := m.meta.UpdateOne(ctx, lockID(key), bson.M{"$pull": bson.M{"queue": bson.M{"id": ticket}}, "$inc": bson.M{"rev": 1}})
 	if err == nil {
 		_, err = m.meta.DeleteOne(ctx, append(lockID(key), bson.E{Key: "queue", Value: bson.M{"$size": 0}}))

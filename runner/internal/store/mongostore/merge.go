@@ -21,7 +21,7 @@ func joined(ctx context.Context) context.Context {
 	if InTransaction(ctx) {
 		return ctx
 	}
-	return detach(ctx)
+	return driver.WithoutSession(ctx)
 }
 
 // InsertUnique implements store.Merging.
@@ -125,9 +125,9 @@ func (m *Store) needDebounceIndex(ctx context.Context) error {
 	}
 	var built error
 	if !InTransaction(ctx) {
-		built = ensureIndexes(detach(ctx), m.runs, []driver.Index{debounceIndex()})
+		built = ensureIndexes(driver.WithoutSession(ctx), m.runs, []driver.Index{debounceIndex()})
 	}
-	if _, err := m.findIndexes(detach(ctx)); m.index(name) != "" || built != nil || err != nil {
+	if _, err := m.findIndexes(driver.WithoutSession(ctx)); m.index(name) != "" || built != nil || err != nil {
 		return errors.Join(built, err)
 	}
 	return fmt.Errorf("%s lacks the index %q, which a node builds when it starts if its user has the privilege createIndex", m.runs.Name(), name)

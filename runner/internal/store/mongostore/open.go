@@ -44,7 +44,7 @@ var _ store.Store = (*Store)(nil)
 // Open checks the namespace's format and creates the indexes that it cannot do without. A write that
 // is shared between callers is given up after timeout.
 func Open(ctx context.Context, db *mongo.Database, namespace string, timeout time.Duration) (*Store, error) {
-	ctx = detach(ctx)
+	ctx = driver.WithoutSession(ctx)
 	// Safety must not depend on how the caller's client is set up.
 	db = db.Client().Database(db.Name(), options.Database().
 		SetWriteConcern(writeconcern.Majority()).
@@ -76,9 +76,6 @@ func Open(ctx context.Context, db *mongo.Database, namespace string, timeout tim
 	}
 	return m, m.openIndexes(ctx)
 }
-
-// detach leaves the caller's session, whose transaction would otherwise take our writes with it.
-func detach(ctx context.Context) context.Context { return driver.WithoutSession(ctx) }
 
 // InTransaction reports whether ctx carries a transaction of the caller's.
 func InTransaction(ctx context.Context) bool {

@@ -6,6 +6,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -16,13 +17,13 @@ const pausePrefix, afterPauses = "pause:", "pause;"
 // PauseJob implements store.Pauses.
 func (m *Store) PauseJob(ctx context.Context, p store.Pause) error {
 	update := bson.M{"$set": bson.M{"note": p.Note}, "$setOnInsert": bson.M{"job": p.Job, "since": p.Since}}
-	_, err := m.meta.UpdateOne(detach(ctx), bson.M{"_id": pausePrefix + p.Job}, update, options.UpdateOne().SetUpsert(true))
+	_, err := m.meta.UpdateOne(driver.WithoutSession(ctx), bson.M{"_id": pausePrefix + p.Job}, update, options.UpdateOne().SetUpsert(true))
 	return err
 }
 
 // ResumeJob implements store.Pauses.
 func (m *Store) ResumeJob(ctx context.Context, job string) error {
-	_, err := m.meta.DeleteOne(detach(ctx), bson.M{"_id": pausePrefix + job})
+	_, err := m.meta.DeleteOne(driver.WithoutSession(ctx), bson.M{"_id": pausePrefix + job})
 	return err
 }
 

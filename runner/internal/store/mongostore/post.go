@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -42,7 +43,7 @@ func (m *Store) Post(ctx context.Context, id string, msg store.Message) (bool, e
 	}
 	if msg.Start == "" || !InTransaction(ctx) {
 		defer m.transactions.unblock(ctx)()
-		ctx = detach(ctx)
+		ctx = driver.WithoutSession(ctx)
 	}
 	return m.post(ctx, id, conditions, set)
 }

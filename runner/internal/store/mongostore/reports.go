@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tenure/tenure/internal/driver"
+	"github.com/tenure/tenure/internal/times"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -163,7 +164,7 @@ func (m *Store) writeReports(ctx context.Context, parent string, batch []*queued
 	room, hasOutput := store.MaxStepBytes, false
 	for i, r := range batch {
 		result, field := r.Report.Result, "steps."+r.Report.Child.Parent.Key
-		takes, at = append(takes, awaits(r.Report.Child)), store.Earliest(at, r.At)
+		takes, at = append(takes, awaits(r.Report.Child)), times.Earliest(at, r.At)
 		set[field] = bson.M{"$cond": bson.A{takes[i], versioned(result, i+1), "$" + field}}
 		if hasOutput = hasOutput || result.Output != ""; i < len(batch)-1 {
 			room -= result.Size()

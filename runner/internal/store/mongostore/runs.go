@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -174,7 +175,7 @@ func updateOf(move store.Move) bson.D {
 // MarkRelay implements store.Runs.
 func (m *Store) MarkRelay(ctx context.Context, ids []string) error {
 	defer m.transactions.unblock(ctx)()
-	_, err := m.runs.UpdateMany(detach(ctx), bson.M{"_id": in(ids), "v": readable(), "parent": bson.M{"$exists": true}},
+	_, err := m.runs.UpdateMany(driver.WithoutSession(ctx), bson.M{"_id": in(ids), "v": readable(), "parent": bson.M{"$exists": true}},
 		bson.M{"$set": bson.M{"relay": true}}, options.UpdateMany().SetHint(idIndex))
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -165,6 +166,6 @@ func (m *Store) MarkBegun(ctx context.Context, ticks []store.ScheduleTick) error
 // DeleteSchedule implements store.Schedules.
 func (m *Store) DeleteSchedule(ctx context.Context, s *store.Schedule) (bool, error) {
 	defer m.transactions.unblock(ctx)()
-	result, err := m.schedules.DeleteOne(detach(ctx), bson.M{"_id": s.Name, "rev": s.Rev})
+	result, err := m.schedules.DeleteOne(driver.WithoutSession(ctx), bson.M{"_id": s.Name, "rev": s.Rev})
 	return err == nil && result.DeletedCount == 1, err
 }

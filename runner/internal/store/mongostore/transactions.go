@@ -61,7 +61,7 @@ func newTransactions(meta *mongo.Collection, clock store.Clock, replicaSet bool)
 
 // batch calls send, which must be safe to repeat, in a transaction if that is of use.
 func (t *transactions) batch(ctx context.Context, size int, send func(context.Context) error) error {
-	ctx = detach(ctx)
+	ctx = driver.WithoutSession(ctx)
 	if size >= minTransaction && t.allowed.Load() && t.advertise(ctx) == nil {
 		select {
 		case session := <-t.idle:
@@ -122,7 +122,7 @@ func (t *transactions) unblock(ctx context.Context) (done func()) {
 	if !t.replicaSet {
 		return func() {}
 	}
-	ctx, cancel := context.WithCancel(detach(ctx))
+	ctx, cancel := context.WithCancel(driver.WithoutSession(ctx))
 	stopped := make(chan struct{})
 	timer := time.AfterFunc(maxBlocked, func() {
 		defer close(stopped)
@@ -156,7 +156,7 @@ func (m *Store) BatchGroup(ctx context.Context) (string, error) {
 	err := driver.KillSessions(ctx, m.db.Client(), driver.SessionID{Subtype: bson.TypeBinaryUUID, Data: nobody[:]})
 	var status bson.Raw
 	if err == nil {
-		status, err = m.db.RunCommand(detach(ctx), bson.D{{Key: "connectionStatus", Value: 1}}).Raw()
+		status, err = m.db.RunCommand(driver.WithoutSession(ctx), bson.D{{Key: "connectionStatus", Value: 1}}).Raw()
 	}
 	if driver.Transient(err) {
 		return "", err

@@ -37,7 +37,7 @@ func (m *Store) Windows(ctx context.Context, ids []string) ([]*store.Window, err
 func (m *Store) SaveWindows(ctx context.Context, windows []*store.Window) ([]bool, error) {
 	// Not in Open, so that a namespace without rate limits needs no privilege on the collection.
 	if !m.ratesIndexed.Load() {
-		if err := ensureIndexes(detach(ctx), m.rates, []driver.Index{expiryIndex()}); err != nil {
+		if err := ensureIndexes(driver.WithoutSession(ctx), m.rates, []driver.Index{expiryIndex()}); err != nil {
 			return nil, m.ratesError(err)
 		}
 		m.ratesIndexed.Store(true)
@@ -48,7 +48,7 @@ func (m *Store) SaveWindows(ctx context.Context, windows []*store.Window) ([]boo
 		next.Format, next.Rev = store.Format2, rev
 		models[i] = mongo.NewReplaceOneModel().SetFilter(bson.M{"_id": w.ID, "rev": w.Rev}).SetReplacement(next).SetUpsert(true)
 	}
-	_, err := m.rates.BulkWrite(detach(ctx), models, options.BulkWrite().SetOrdered(false))
+	_, err := m.rates.BulkWrite(driver.WithoutSession(ctx), models, options.BulkWrite().SetOrdered(false))
 	changed, err := duplicates(err)
 	if err != nil {
 		return nil, m.ratesError(err)

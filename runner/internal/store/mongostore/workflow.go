@@ -5,6 +5,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -42,7 +43,7 @@ func (m *Store) GetTicket(ctx context.Context, id, ticket string) (*store.Run, e
 func (m *Store) Replace(ctx context.Context, h store.Hold, run *store.Run) (bool, error) {
 	if !InTransaction(ctx) {
 		defer m.transactions.unblock(ctx)()
-		ctx = detach(ctx)
+		ctx = driver.WithoutSession(ctx)
 	}
 	return matched(m.runs.ReplaceOne(ctx, append(byID(h.ID), held(h)...), run))
 }

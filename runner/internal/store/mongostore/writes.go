@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -42,7 +43,7 @@ func (m *Store) writeAlone(ctx context.Context, w write) (bool, error) {
 		opts.SetArrayFilters([]any{w.arrayFilter})
 	}
 	defer m.transactions.unblock(ctx)()
-	return matched(m.runs.UpdateOne(detach(ctx), slices.Concat(byID(w.hold.ID), held(w.hold), w.conditions), w.document(), opts))
+	return matched(m.runs.UpdateOne(driver.WithoutSession(ctx), slices.Concat(byID(w.hold.ID), held(w.hold), w.conditions), w.document(), opts))
 }
 
 func matched(result *mongo.UpdateResult, err error) (bool, error) {
