@@ -79,7 +79,10 @@ func buildClient(from, dir string) (string, error) {
 	if bytes.Count(source, []byte(readClocks)) != 1 {
 		return "", errors.New("this Go's time.Now reads the clocks in another way: adapt readClocks")
 	}
-	replace := map[string]string{}
+	replace, err := todaysNetwork(from)
+	if err != nil {
+		return "", err
+	}
 	for name, text := range map[string]string{
 		"time.go": strings.Replace(string(source), readClocks, readClocks+"\tsec += wallSkew()\n", 1),
 		"skew.go": skewSource,
@@ -101,4 +104,17 @@ func buildClient(from, dir string) (string, error) {
 		return "", fmt.Errorf("build the client: %w\n%s", err, out)
 	}
 	return program, nil
+}
+
+// todaysNetwork is an overlay that makes the faults of a released client as this checkout makes them.
+func todaysNetwork(from string) (map[string]string, error) {
+	const faultnet = "../../internal/faultnet"
+	ours, err1 := filepath.Abs(faultnet)
+	theirs, err2 := filepath.Abs(filepath.Join(from, faultnet))
+	files, err3 := os.ReadDir(ours)
+	replace := map[string]string{}
+	for _, file := range files {
+		replace[filepath.Join(theirs, file.Name())] = filepath.Join(ours, file.Name())
+	}
+	return replace, errors.Join(err1, err2, err3)
 }
