@@ -11,6 +11,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -71,6 +72,10 @@ linters:
           deny:
             - pkg: go.mongodb.org
               desc: cron knows no database
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: use bubble.Test, which does not crash the race detector
     nolintlint:
       require-explanation: true
       require-specific: true

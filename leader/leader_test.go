@@ -15,6 +15,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/faultnet"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/leader"
@@ -75,7 +76,7 @@ func (c candidate) returned(t *testing.T) error {
 // inMemory runs test on a clock that it controls.
 func inMemory(t *testing.T, test func(*testing.T, *mongolock.Client, *mongolock.Memory)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		locks, memory := mongolock.NewInMemory()
 		test(t, locks, memory)
 	})
@@ -224,7 +225,7 @@ func TestCallbackMayResign(t *testing.T) {
 
 func TestRunRidesOutLongOutageAndLogsItOnce(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var logs bytes.Buffer
 		reader := sdkmetric.NewManualReader()
 		locks, memory := mongolock.NewInMemory(mongolock.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/mongolock"
 )
 
@@ -42,7 +43,7 @@ func (h holdHistogram) Record(context.Context, float64, ...metric.RecordOption) 
 
 func TestCloseWaitsForReleaseUnderWay(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		other, memory := mongolock.NewInMemory()
 		var c *mongolock.Client
 		closed := make(chan error, 1)
@@ -58,7 +59,7 @@ func TestCloseWaitsForReleaseUnderWay(t *testing.T) {
 
 func TestSecondCloseWaitsForTheFirst(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		other, memory := mongolock.NewInMemory()
 		c, results := memory.NewClient(), make(chan error, 2)
 		go func() {
@@ -77,7 +78,7 @@ func TestSecondCloseWaitsForTheFirst(t *testing.T) {
 
 func TestCloseReleasesEntriesThatOutliveTheirCallback(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		other, memory := mongolock.NewInMemory()
 		c, closed := memory.NewClient(), make(chan error, 1)
 		err := c.WithLock(t.Context(), "x", func(ctx context.Context, _ *mongolock.Lease) error {

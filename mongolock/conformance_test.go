@@ -5,8 +5,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/mongod"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/mongolock"
@@ -79,7 +79,7 @@ func TestConformance(t *testing.T) {
 	t.Run("memory", func(t *testing.T) {
 		t.Parallel()
 		each(t, func(t *testing.T, p property) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				a, memory := mongolock.NewInMemory()
 				p(t, closing(t, a), closing(t, memory.NewClient()))
 			})

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/driver"
 )
 
@@ -111,7 +112,7 @@ func holdFor(t *testing.T, m *Memory, name string, d time.Duration) {
 }
 
 func TestTenThousandWaitersAreServedInOrderWithFewWrites(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const n = 10_000
 		s := &slowStore{delay: 10 * time.Millisecond}
 		c, m := slowClient(t, s)
@@ -134,7 +135,7 @@ func TestTenThousandWaitersAreServedInOrderWithFewWrites(t *testing.T) {
 }
 
 func TestMoreCallersThanADocumentHoldsShareALargeSemaphore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := slowClient(t, &slowStore{delay: 20 * time.Millisecond})
 		var holding, most atomic.Int64
 		var wg sync.WaitGroup
@@ -164,7 +165,7 @@ func TestMoreCallersThanADocumentHoldsShareALargeSemaphore(t *testing.T) {
 }
 
 func TestWaitingInTheClientKeepsToTheCallersLimits(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, m := slowClient(t, &slowStore{})
 		holdFor(t, m, "busy", time.Hour)
 		tokens := queueUp(t, c, "busy", 2*maxStoredWaiters)
@@ -210,7 +211,7 @@ func TestReleaseHandsOverBeforeItsWriteOnlyWhereThatIsSafe(t *testing.T) {
 			synctest.Wait()
 		}},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			c, m := slowClient(t, &slowStore{delay: delay})
 			holder := mustAcquire(t, c, "x")
 			if test.between {
@@ -249,7 +250,7 @@ func TestABurstCostsNoLease(t *testing.T) {
 		"of more than it can renew":     {2000, func(i int) string { return fmt.Sprint(i) }, 3 * time.Second, 500},
 		"on a server that is very slow": {500, func(i int) string { return fmt.Sprint(i) }, time.Hour, 50},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			c, _ := slowClient(t, &slowStore{delay: time.Second / time.Duration(test.rate), connections: make(chan struct{}, 1)})
 			var leases []*Lease
 			for i := range 20 {
@@ -277,7 +278,7 @@ func TestABurstCostsNoLease(t *testing.T) {
 }
 
 func TestARenewalDoesNotWaitLongForAWriteThatHangs(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		down := time.Now().Add(900 * time.Millisecond)
 		c, _ := slowClient(t, &slowStore{down: down, back: down.Add(time.Millisecond), loses: true})
 		lease := mustAcquire(t, c, "x", Shared(), WithTTL(3*time.Second))
@@ -291,7 +292,7 @@ func TestARenewalDoesNotWaitLongForAWriteThatHangs(t *testing.T) {
 
 func TestWaitersKeepTheirPlacesThroughRenewalsThatHang(t *testing.T) {
 	for _, ttl := range []time.Duration{time.Second, 3 * time.Second, 5 * time.Second, 30 * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			down := time.Now().Add(ttl / 3)
 			c, m := slowClient(t, &slowStore{down: down, back: down.Add(ttl / 5), loses: true})
 			holdFor(t, m, "busy", 2*ttl)
@@ -303,7 +304,7 @@ func TestWaitersKeepTheirPlacesThroughRenewalsThatHang(t *testing.T) {
 }
 
 func TestALongQueueLeavesTimeForAnElection(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		down := time.Now().Add(20 * time.Second)
 		c, m := slowClient(t, &slowStore{delay: 200 * time.Millisecond, down: down, back: down.Add(12 * time.Second)})
 		holdFor(t, m, "busy", 19*time.Second)
@@ -314,7 +315,7 @@ func TestALongQueueLeavesTimeForAnElection(t *testing.T) {
 }
 
 func TestAllGiveUpInTimeInAnOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		began := time.Now()
 		c, _ := slowClient(t, &slowStore{down: began, back: began.Add(time.Hour)})
 		var wg sync.WaitGroup
@@ -335,7 +336,7 @@ func TestAllGiveUpInTimeInAnOutage(t *testing.T) {
 }
 
 func TestTheStreamIsDelayedOnlyWhileEveryWaiterIsFarBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		other, m := NewInMemory()
 		c := newClient(m.store, func(ctx context.Context, _ bool, sink *hub) { sink.opened(); <-ctx.Done() }, configureClient(nil))
 		defer c.Close(t.Context())

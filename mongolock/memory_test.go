@@ -19,6 +19,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/mongolock"
 )
 
@@ -26,7 +27,7 @@ import (
 
 func TestLoseEndsLeaseAndServesNext(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, memory := mongolock.NewInMemory() // It is not closed: a user's test need not.
 		first := acquire(t, c, "x")
 		p := enqueue(t.Context(), t, memory.NewClient(), "x")
@@ -45,7 +46,7 @@ func TestLeaseEndsAMarginBeforeItsClaim(t *testing.T) {
 	for ttl, want := range map[time.Duration]time.Duration{
 		time.Second: 900 * time.Millisecond, 30 * time.Second: 27 * time.Second, time.Hour: time.Hour - 6600*time.Millisecond,
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			c, memory := mongolock.NewInMemory()
 			began := time.Now()
 			lease := acquire(t, c, "x", mongolock.WithTTL(ttl))
@@ -63,7 +64,7 @@ func TestLeaseEndsAMarginBeforeItsClaim(t *testing.T) {
 
 func TestLeaseSurvivesOutageThatEndsBeforeItDoes(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, memory := mongolock.NewInMemory()
 		lease := acquire(t, c, "x")
 		memory.SetAvailable(false)
@@ -76,7 +77,7 @@ func TestLeaseSurvivesOutageThatEndsBeforeItDoes(t *testing.T) {
 
 func TestDeadWaiterHoldsOthersUpForThirtySecondsAtMost(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := mongolock.NewInMemory()
 		holder, began := acquire(t, c, "x"), time.Now()
 		ok(t, c.PlantWaiter(t.Context(), "x", lasting))
@@ -89,7 +90,7 @@ func TestDeadWaiterHoldsOthersUpForThirtySecondsAtMost(t *testing.T) {
 
 func TestMaxHoldOutlastsRenewalsExactly(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := mongolock.NewInMemory()
 		began := time.Now()
 		lease := acquire(t, c, "x", mongolock.WithMaxHold(95*time.Second))
@@ -104,7 +105,7 @@ func TestMaxHoldOutlastsRenewalsExactly(t *testing.T) {
 
 func TestCallsGiveUpOnLongOutageAndWatchDoesNot(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, memory := mongolock.NewInMemory()
 		memory.SetAvailable(false)
 		for wait, want := range map[time.Duration]time.Duration{0: 5 * time.Second, time.Hour: 15 * time.Second} {
@@ -125,7 +126,7 @@ func TestCallsGiveUpOnLongOutageAndWatchDoesNot(t *testing.T) {
 
 func TestTelemetry(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var logs bytes.Buffer
 		reader, spans := sdkmetric.NewManualReader(), tracetest.NewSpanRecorder()
 		c, memory := mongolock.NewInMemory(
@@ -195,7 +196,7 @@ func TestTelemetry(t *testing.T) {
 
 func TestExtendWorksUnderTheLongestMaxHold(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := mongolock.NewInMemory()
 		lease := acquire(t, closing(t, c), "x", mongolock.WithMaxHold(math.MaxInt64))
 		ok(t, lease.Extend(t.Context(), time.Hour))

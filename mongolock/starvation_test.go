@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/driver"
 )
 
@@ -38,7 +38,7 @@ func keepBusy(t *testing.T, c *Client, names int) (stop func()) {
 }
 
 func TestBusyNamesDoNotStarveAFreeOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := slowClient(t, &slowStore{delay: 50 * time.Millisecond})
 		defer keepBusy(t, c, 2*maxCommands)()
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
@@ -51,7 +51,7 @@ func TestBusyNamesDoNotStarveAFreeOne(t *testing.T) {
 }
 
 func TestBusyNamesDoNotStarveAReleaseWithGroupCommit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c, _ := slowClient(t, &slowStore{delay: 50 * time.Millisecond})
 		lease := mustAcquire(t, c, "quiet")
 		c.dispatcher.mu.Lock()
@@ -67,7 +67,7 @@ func TestBusyNamesDoNotStarveAReleaseWithGroupCommit(t *testing.T) {
 func TestOtherCallersDoNotCutARenewalShort(t *testing.T) {
 	for _, tries := range []bool{false, true} {
 		for _, tc := range []struct{ ttl, delay time.Duration }{{time.Minute, 3 * time.Second}, {5 * time.Minute, 6 * time.Second}} {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				s := &slowStore{}
 				c, _ := slowClient(t, s)
 				lease := mustAcquire(t, c, "x", WithTTL(tc.ttl))

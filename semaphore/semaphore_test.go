@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/semaphore"
@@ -72,7 +73,7 @@ func TestConformanceFillsButNeverExceedsItsSize(t *testing.T) {
 
 func TestSmallRequestsDoNotStarveALargeOne(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		locks, _ := mongolock.NewInMemory()
 		s := pool(t, locks, 3)
 		first, err := s.Acquire(t.Context(), 1)
@@ -93,7 +94,7 @@ func TestSmallRequestsDoNotStarveALargeOne(t *testing.T) {
 
 func TestOptionsOfARequestOverrideThoseOfTheSemaphore(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		locks, _ := mongolock.NewInMemory()
 		s := pool(t, locks, 2, semaphore.WithOwner("default"), semaphore.WithValue("v"), semaphore.WithTTL(time.Minute))
 		began := time.Now()

@@ -3,14 +3,15 @@ package driver
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/tenure/tenure/internal/bubble"
 )
 
 func TestStreamThatOpensAndFailsAtOnceBacksOff(t *testing.T) {
 	t.Parallel()
 	for reason, most := range map[error]int{errInvalidated: 70, ErrNoStreams: 2} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
 			opened := 0

@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/faultnet"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/mongolock"
@@ -131,7 +131,7 @@ func TestAClaimLostBeforeTheHandOverIsStillAWaiters(t *testing.T) {
 }
 
 func TestAGrantCountsFromTheRequest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		locks, _ := mongolock.NewInMemory()
 		r := startInMemory(t, locks)
 		// Nine tenths of the TTL and all of the wait, less a thousandth.

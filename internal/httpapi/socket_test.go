@@ -7,13 +7,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/internal/mongotest"
 	"github.com/tenure/tenure/mongolock"
 )
@@ -152,7 +152,7 @@ func TestAHundredSocketsAreServedInOrderAndASilentOneLosesItsTurn(t *testing.T) 
 }
 
 func TestHeartbeatsKeepAPlaceAndALease(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		locks, _ := mongolock.NewInMemory()
 		r := startInMemory(t, locks)
 		holder := r.queue(`"ttlMs":3000`)
@@ -192,7 +192,7 @@ func TestAHolderIsSucceededOnlyAfterItsDeadline(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				locks, memory := mongolock.NewInMemory()
 				one, other := startInMemory(t, locks), startInMemory(t, memory.NewClient())
 				holder := one.queue(`"ttlMs":10000`)

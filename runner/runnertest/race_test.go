@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"testing"
-	"testing/synctest"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner"
 	"github.com/tenure/tenure/runner/runnertest"
 )
@@ -39,7 +39,7 @@ func TestTheKitCatchesARaceThatBothSidesComplete(t *testing.T) {
 	}{{race, 2, "use Select"}, {race, 1, "decided  <nil>"}, {join, 2, "joined  <nil>"}} {
 		for _, opt := range []runnertest.Option{nil, runnertest.ReplayAfterEveryStep()} {
 			t.Run(fmt.Sprint(i), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
+				bubble.Test(t, func(t *testing.T) {
 					kit := runnertest.New(opt)
 					run := start(t, kit, c.job)
 					kit.Advance(0)

@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/control"
 	"github.com/tenure/tenure/runner/internal/lease"
 	"github.com/tenure/tenure/runner/internal/replay"
@@ -53,7 +53,7 @@ func TestEveryWayToFailIsStoredWithItsCodeAndInTime(t *testing.T) {
 		{Job{Call: obeys}, "lost", 54 * time.Second},
 		{Job{Call: func(context.Context, string) (string, error) { time.Sleep(time.Minute); return "", nil }, AttemptTimeout: time.Second}, "timeout", 2 * time.Second},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			began := time.Now()
 			run := execute(t, &c.job)
 			if code, took := run.History[0].Failure.Code, time.Since(began); code != c.code || took != c.after || run.State != store.Pending {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/failure"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -16,7 +16,7 @@ const ttl = 10 * time.Second
 // withLease runs a test on a fake clock, with a lease that has just been claimed.
 func withLease(t *testing.T, test func(*testing.T, *Lease)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		l := New(t.Context(), t.Context(), store.Hold{ID: "run", Claim: "mine", Claims: 2}, TTL(ttl), time.Now())
 		defer l.Close()
 		test(t, l)

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -41,7 +41,7 @@ func (s *overtakenStore) Candidates(ctx context.Context, search store.Search) ([
 }
 
 func TestANodeGoesOnToFurtherJobsIfAnotherHasTakenTheRunsOfTheFirst(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const further = 10
 		c := newCluster(t)
 		overtaken := &overtakenStore{Store: c.store, listener: make(chan store.Listener, 1)}

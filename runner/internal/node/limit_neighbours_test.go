@@ -4,9 +4,9 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -35,7 +35,7 @@ func rated(name string, per time.Duration) *attempt.Job {
 }
 
 func TestBacklogsBehindShortWindowsHoldUpNoOtherJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		nodes, other := newCluster(t), &meter{}
 		for _, job := range []string{"a", "b"} {
 			nodes.insert(job, 200)
@@ -54,7 +54,7 @@ func TestBacklogsBehindShortWindowsHoldUpNoOtherJob(t *testing.T) {
 }
 
 func TestABacklogBehindABusyClusterLimitHoldsUpNoOtherJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		nodes, other := newCluster(t), &meter{}
 		var calls atomic.Int64
 		busy := func(context.Context, string) (string, error) {

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/mongolock"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/control"
@@ -92,7 +93,7 @@ func (m *meter) String() string {
 
 func TestEachGateIsReachedAndNeverPassed(t *testing.T) {
 	for _, c := range []struct{ nodes, slots, limit, want int }{{1, 7, 0, 7}, {3, 4, 0, 12}, {3, 100, 20, 20}, {4, 3, 10, 10}} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			nodes, m := newCluster(t), &meter{}
 			for range c.nodes {
 				nodes.start(c.slots, &attempt.Job{Name: "job", Call: m.call, ClusterLimit: c.limit})
@@ -107,7 +108,7 @@ func TestEachGateIsReachedAndNeverPassed(t *testing.T) {
 }
 
 func TestALimitedJobGetsSlotsOnANodeThatAnotherKeepsFull(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		nodes, limited := newCluster(t), &meter{}
 		nodes.insert("limited", 3)
 		nodes.insert("other", 100)
@@ -119,7 +120,7 @@ func TestALimitedJobGetsSlotsOnANodeThatAnotherKeepsFull(t *testing.T) {
 }
 
 func TestMoreJobsHaveWorkThanOneSearchTakes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		nodes := newCluster(t)
 		var done atomic.Int32
 		jobs := make([]*attempt.Job, 3*store.MaxSearchJobs)

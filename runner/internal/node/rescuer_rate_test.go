@@ -2,14 +2,14 @@ package node
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
 func TestARunThatIsAskedToStopDoesNotWaitForItsRate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		nodes := newCluster(t)
 		nodes.insert("job", 1)
 		nodes.start(10, rated("job", time.Hour))

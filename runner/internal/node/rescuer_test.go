@@ -4,9 +4,9 @@ import (
 	"context"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -31,7 +31,7 @@ func (s *lateFeed) Lapsing(ctx context.Context, search store.Search) ([]store.Ca
 }
 
 func TestALapseIsSettledOnTimeIfTheFeedOpensDuringASearch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := newCluster(t)
 		c.store = &lateFeed{Store: c.store, searching: make(chan struct{})}
 		run := store.NewRun("lost", "job", "", bubbleClock{}.Now())

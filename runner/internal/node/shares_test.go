@@ -5,9 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/store"
 )
@@ -39,7 +39,7 @@ func (s *slowClaims) GetRest(ctx context.Context, id string, known store.Known) 
 
 func TestNodesThatCollideOnABacklogReadLittleMoreOfIt(t *testing.T) {
 	const nodes, runs = 12, 6000
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := newCluster(t)
 		slow := &slowClaims{Store: c.store, meanwhile: func() {}}
 		c.store = slow
@@ -58,7 +58,7 @@ func TestNodesThatCollideOnABacklogReadLittleMoreOfIt(t *testing.T) {
 }
 
 func TestAMessageDuringAClaimIsReadOnlyForItsOwnRun(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := newCluster(t)
 		slow := &slowClaims{Store: c.store}
 		c.store, slow.meanwhile = slow, sync.OnceFunc(func() {

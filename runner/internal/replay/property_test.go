@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner"
 	"github.com/tenure/tenure/runner/internal/attempt"
 	"github.com/tenure/tenure/runner/internal/lease"
@@ -48,7 +49,7 @@ func TestRandomJobsKeepTheirPathThroughAFaultAtEveryWrite(t *testing.T) {
 func playFaults(t *testing.T, job string, g *generator, root op) {
 	bodies := slices.Concat(g.children, []op{root})
 	play := func(f fault, at int64) (writes int64) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			w := newWorld(t, bodies, f, at)
 			w.where = fmt.Sprintf("%s, %s write %d", job, f, at)
 			w.run(len(bodies) - 1)

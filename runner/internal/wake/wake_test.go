@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/bubble"
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
@@ -27,7 +28,7 @@ func (lateFeed) WatchWork(ctx context.Context, l store.Listener) {
 }
 
 func TestALoopPollsUntilEventsComeAndLogsAnOutageOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var log strings.Builder
 		p := &Poller{Clock: bubbleClock{}, Log: slog.New(slog.NewTextHandler(&log, nil)), Interval: 10 * time.Second, Timeout: time.Second, Backoff: time.Second}
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
@@ -68,7 +69,7 @@ func (f notingFeed) WatchWork(ctx context.Context, _ store.Listener) {
 }
 
 func TestTheFeedIsClosedWhileABacklogGoesFast(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var p Poller
 		var notes []string
 		began := time.Now()
