@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/tenure/tenure/internal/driver"
 	"github.com/tenure/tenure/runner/internal/schedule"
 	"github.com/tenure/tenure/runner/internal/store"
 	"github.com/tenure/tenure/runner/internal/wake"
@@ -38,7 +39,10 @@ func (p *presence) Run() {
 		notice.Versions = catalog.versions()
 		notice.Running, notice.Draining = p.attempts.count(), s.taking.Err() != nil
 		notice.SeenAt, notice.ExpiresAt = now, now.Add(s.ttl.Duration())
-		if err := s.Store.PutNode(ctx, notice); err != nil {
+		// A write that was abandoned could land after the node has taken its notice down, and put it up again.
+		put, cancel := driver.Outliving(ctx, context.WithoutCancel(ctx), s.poller.Timeout)
+		defer cancel()
+		if err := s.Store.PutNode(put, notice); err != nil {
 			return err
 		}
 		if announce(); notice.Draining || p.leadership.leads() {
