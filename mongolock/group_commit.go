@@ -79,7 +79,8 @@ func (g *grouper) answered(names int) {
 }
 
 // suspectBlock is called when a write hangs, as it does on a document that a
-// frozen client has written in a group commit.
+// frozen client has written in a group commit, or behind a change to the collection
+// that waits for an abandoned transaction.
 func (d *dispatcher) suspectBlock() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

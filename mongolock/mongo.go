@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -24,6 +25,7 @@ type mongoStore struct {
 	registry    *bson.Registry // in place of the caller's
 	namespace   string
 	fencesReady atomic.Bool
+	killingAll  sync.Mutex
 }
 
 func newMongoStore(coll *mongo.Collection) *mongoStore {

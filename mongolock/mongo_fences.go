@@ -58,7 +58,7 @@ func (s *mongoStore) transact(ctx context.Context, ref claimRef, cfg transaction
 		fences: s.fences(client), locks: client.Database(s.coll.Database().Name()).Collection(s.coll.Name()),
 	}
 	// In the session, so that a mongos picks no snapshot from before it.
-	if err := postNotice(mongo.NewSessionContext(ctx, session), t.fences, ref, driver.IDOf(session)); err != nil {
+	if err := s.postNotice(mongo.NewSessionContext(ctx, session), t.fences, ref, driver.IDOf(session)); err != nil {
 		return err
 	}
 	err = t.run(ctx, fn)
@@ -84,6 +84,8 @@ func (t *fencedTransaction) run(ctx context.Context, fn func(context.Context) er
 		// On a sharded cluster, a transaction can be left on a shard that has the caller's data and not the fence.
 		if driver.HasCode(err, driver.CodeWriteConflict) {
 			_ = t.store.killAbandoned(ctx, t.fences, t.name) // Failing that, MongoDB aborts it in the end.
+		} else if driver.Repeatable(err) {
+			t.store.killAllAbandoned(ctx, t.fences)
 		}
 		if !driver.Sleep(ctx, driver.Backoff(n, maxBackoff)) {
 			return fmt.Errorf("%w (last attempt: %v)", ended(ctx), err) //nolint:errorlint // The context is the cause.

@@ -121,6 +121,7 @@ func (s *mongoStore) registrations(ctx context.Context) (all []registration, _ e
 }
 
 func (s *mongoStore) unblock(ctx context.Context) error {
+	defer s.killAllAbandoned(ctx, s.fences(s.coll.Database().Client()))
 	all, err := s.registrations(ctx)
 	if err != nil {
 		return err

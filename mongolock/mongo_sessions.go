@@ -18,6 +18,9 @@ import (
 // which session it uses, in a notice among the fences, and a successor that
 // meets a conflict kills the sessions of claims that are gone.
 
+// noticeLifetime is far longer than a call of Transaction and its last transaction can last.
+const noticeLifetime = 10 * time.Minute
+
 // A notice says that a claim may have a transaction open on a session.
 type notice struct {
 	Key struct {
@@ -32,12 +35,15 @@ func noticeID(name string, session any) bson.D {
 }
 
 // postNotice needs no majority: a failover that undoes it also aborts the transaction.
-func postNotice(ctx context.Context, fences *mongo.Collection, ref claimRef, session driver.SessionID) error {
-	return retryWithin(ctx, time.Now().Add(transactionRetryTime), func(ctx context.Context) error {
-		_, err := fences.Clone(options.Collection().SetWriteConcern(writeconcern.W1())).UpdateOne(ctx,
+func (s *mongoStore) postNotice(ctx context.Context, fences *mongo.Collection, ref claimRef, session driver.SessionID) error {
+	return retryWithin(ctx, time.Now().Add(transactionRetryTime), func(attempt context.Context) error {
+		_, err := fences.Clone(options.Collection().SetWriteConcern(writeconcern.W1())).UpdateOne(attempt,
 			field("_id", noticeID(ref.name, session)),
 			bson.D{{Key: "$set", Value: field("token", ref.token)}, {Key: "$currentDate", Value: field("usedAt", true)}},
 			options.UpdateOne().SetUpsert(true))
+		if transient(err) {
+			s.killAllAbandoned(driver.WithoutSession(ctx), fences)
+		}
 		return err
 	})
 }
@@ -46,6 +52,14 @@ func postNotice(ctx context.Context, fences *mongo.Collection, ref claimRef, ses
 func deleteNotice(ctx context.Context, fences *mongo.Collection, name string, session driver.SessionID) (bool, error) {
 	res, err := fences.DeleteOne(ctx, field("_id", noticeID(name, session)))
 	return err == nil && res.DeletedCount > 0, err
+}
+
+func findNotices(ctx context.Context, fences *mongo.Collection, filter bson.D) (notices []notice, _ error) {
+	cursor, err := fences.Find(ctx, filter)
+	if err == nil {
+		err = cursor.All(ctx, &notices)
+	}
+	return notices, err
 }
 
 // killAbandoned aborts the transactions under name whose claims are gone. It
@@ -58,14 +72,10 @@ func (s *mongoStore) killAbandoned(ctx context.Context, fences *mongo.Collection
 	if err != nil {
 		return err
 	}
-	cursor, err := fences.Find(ctx, field("_id", bson.D{
+	notices, err := findNotices(ctx, fences, field("_id", bson.D{
 		{Key: "$gt", Value: noticeID(name, bson.MinKey{})}, {Key: "$lt", Value: noticeID(name, bson.MaxKey{})},
 	}))
 	if err != nil {
-		return err
-	}
-	var notices []notice
-	if err := cursor.All(ctx, &notices); err != nil {
 		return err
 	}
 	var abandoned []driver.SessionID
@@ -76,4 +86,26 @@ func (s *mongoStore) killAbandoned(ctx context.Context, fences *mongo.Collection
 		}
 	}
 	return driver.KillSessions(ctx, fences.Database().Client(), abandoned...)
+}
+
+// killAllAbandoned is for a write that is held up without a conflict. A chunk's move or an index
+// build waits for the open transactions on its collection, under any name, and all writes wait
+// behind it. Reads go on. Errors are ignored, since MongoDB aborts the transaction in the end.
+func (s *mongoStore) killAllAbandoned(ctx context.Context, fences *mongo.Collection) {
+	if !s.killingAll.TryLock() {
+		return
+	}
+	defer s.killingAll.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	notices, _ := findNotices(ctx, fences, bson.D{
+		{Key: "_id", Value: field("$type", "object")}, {Key: "$expr", Value: op("$gt", "$usedAt", fromNow(-noticeLifetime))},
+	})
+	names := map[string]bool{} // in a new order each time, in case the time is too short for all
+	for _, n := range notices {
+		names[n.Key.Lock] = true
+	}
+	for name := range names {
+		_ = s.killAbandoned(ctx, fences, name)
+	}
 }

@@ -13,7 +13,8 @@ type store interface {
 	// effect after it, even if its sender gave up on it.
 	write(ctx context.Context, b batch, seq *sequence) (result, error)
 
-	// unblock aborts the group commits that are under way, in any client.
+	// unblock aborts the group commits that are under way, in any client, and the
+	// transactions of claims that are gone.
 	unblock(ctx context.Context) error
 
 	// revoke marks a live claim, and reports whether there was one.
