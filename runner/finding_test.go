@@ -114,12 +114,17 @@ func TestListingExaminesAboutAPageHoweverManyRunsHaveSucceeded(t *testing.T) {
 	}
 	multiply(t, runsOf(db), "succeeded", succeeded)
 	lists("pending", inStates(runner.StatePending), 1)
+	lists("the few unfinished", inStates(runner.StatePending, runner.StateRunning, runner.StateWaiting), 2)
+	lists("a job's unfinished", runner.RunFilter{Job: "job", States: []runner.State{runner.StatePending, runner.StateRunning}}, 1)
 	for _, id := range []string{"failed", "cancelled", "waiting"} {
 		multiply(t, runsOf(db), id, each)
 	}
 	lists("waiting", inStates(runner.StateWaiting), page)
 	lists("cancelled", inStates(runner.StateCancelled), page)
 	lists("failed or cancelled", inStates(runner.StateFailed, runner.StateCancelled), page)
+	lists("unfinished", inStates(runner.StatePending, runner.StateRunning, runner.StateWaiting), page)
+	lists("pending or waiting", inStates(runner.StatePending, runner.StateWaiting), page)
+	lists("running or cancelled", inStates(runner.StateRunning, runner.StateCancelled), page)
 	lists("a label", runner.RunFilter{Labels: labels{"tenant": "a"}}, page)
 	lists("a key", runner.RunFilter{Key: "a"}, page)
 	lists("a code", runner.RunFilter{FailureCode: "rare"}, 1)

@@ -198,7 +198,7 @@ func TestDebouncingBuildsItsIndexOrNamesThePrivilege(t *testing.T) {
 	uri := mongotest.URIOn(t, mongotest.Start(t, mongod.WithAuth(), mongod.Standalone()))
 	db := mongotest.Connect(t, uri)
 	newNode(t, db)
-	for _, index := range []string{"debounce", "by_state", "by_label", "by_key", "by_code", "by_end"} { // As the first release left it.
+	for _, index := range []string{"debounce", "unfinished", "by_state", "by_label", "by_key", "by_code", "by_end"} { // As the first release left it.
 		check(t, runsOf(db).Indexes().DropOne(t.Context(), index))
 	}
 	n := newNode(t, connectWith(t, uri, "find insert update remove listIndexes"))
@@ -207,7 +207,7 @@ func TestDebouncingBuildsItsIndexOrNamesThePrivilege(t *testing.T) {
 	labels := map[string]string{"a": "b"}
 	run := startWith(t, job, "", runner.WithUnique("key"), runner.WithLabels(labels))
 	n.awaitState(run.ID(), runner.StateWaiting)
-	for _, filter := range []runner.RunFilter{{States: []runner.State{runner.StateWaiting}}, {Labels: labels}} {
+	for _, filter := range []runner.RunFilter{inStates(runner.StateWaiting), inStates(runner.StateRunning, runner.StateWaiting), {Labels: labels}} {
 		equal(t, "found without the indexes", listedIDs(n, filter), run.ID())
 	}
 	debounce := runner.WithDebounce("key", time.Hour)

@@ -8,7 +8,7 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// distinctPage reads a page in which no run is twice. A scan meets a run again if a claim or a renewal
+// distinctPage reads a page in which no run is twice. A scan meets a run again if a renewal
 // has moved it in the index meanwhile. A page that is short for that would pass for the last, so it
 // is read again with room for the repeats.
 func distinctPage(q store.RunQuery, read func(store.RunQuery) ([]bson.Raw, error)) ([]bson.Raw, error) {

@@ -97,6 +97,18 @@ func aggregate[T any](ctx context.Context, coll *mongo.Collection, hint string, 
 	return docs, err
 }
 
+// codeBadHint is the answer to a hint of an index that is listed, but still being built.
+const codeBadHint = 2
+
+// hinted calls query with the index as its hint. Until that is built, the server does what it can without.
+func hinted[T any](index string, query func(hint string) ([]T, error)) ([]T, error) {
+	docs, err := query(index)
+	if index != "" && driver.HasCode(err, codeBadHint) {
+		return query("")
+	}
+	return docs, err
+}
+
 func ascending(fields ...string) bson.D {
 	keys := make(bson.D, len(fields))
 	for i, field := range fields {

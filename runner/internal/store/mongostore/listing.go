@@ -49,28 +49,13 @@ func placeOf(raw bson.Raw) *store.Run {
 }
 
 func (m *Store) page(ctx context.Context, q store.RunQuery) ([]bson.Raw, error) {
-	if m.byQueue(q) && !only(q, store.Running) {
-		// A backlog is costly to sort, but usually fills the page from the very next runs.
-		if raws, err := m.amongNext(ctx, q, 2*q.Limit); err != nil || len(raws) == q.Limit {
-			return raws, err
+	return hinted(m.hintFor(q), func(hint string) ([]bson.Raw, error) {
+		opts := outline().SetSort(orderOf(q)).SetLimit(int64(q.Limit))
+		if hint != "" {
+			opts.SetHint(hint)
 		}
-	}
-	opts := outline().SetSort(orderOf(q)).SetLimit(int64(q.Limit))
-	if hint := m.hintFor(q); hint != "" {
-		opts.SetHint(hint)
-	}
-	return findAll[bson.Raw](ctx, m.runs, filterOf(q), opts)
-}
-
-// amongNext returns the beginning of the query's page, as far as the next n runs of its job have it.
-func (m *Store) amongNext(ctx context.Context, q store.RunQuery, n int) ([]bson.Raw, error) {
-	index := "by_time"
-	if q.Job != "" {
-		index = "by_job"
-	}
-	return aggregate[bson.Raw](ctx, m.runs, m.index(index),
-		bson.M{"$match": position(q)}, bson.M{"$sort": orderOf(q)}, bson.M{"$limit": n}, bson.M{"$project": outlineFields()},
-		bson.M{"$match": filterOf(q)}, bson.M{"$limit": q.Limit})
+		return findAll[bson.Raw](ctx, m.runs, filterOf(q), opts)
+	})
 }
 
 // LastRuns implements store.Listing in one query, which reads only the runs that it returns.
@@ -90,14 +75,25 @@ func (m *Store) LastRuns(ctx context.Context, schedules []string, n int) ([]*sto
 	return decodeReadable[store.Run](raws, "run")
 }
 
-// CountRuns implements store.Listing.
+// CountRuns implements store.Listing. States between which runs move are counted in one query, since
+// two would not show which runs both had counted.
 func (m *Store) CountRuns(ctx context.Context, q store.RunQuery) ([]store.RunCount, error) {
+	parts := []store.RunQuery{q}
+	if !moving(q) {
+		parts = partsOf(q)
+	}
 	var counts []store.RunCount
-	for _, part := range partsOf(q) {
-		more, err := aggregate[store.RunCount](ctx, m.runs, m.hintFor(part),
-			bson.M{"$match": filterOf(part)},
+	for _, part := range parts {
+		pipeline := []bson.M{{"$match": filterOf(part)}}
+		if only(part, store.Running) { // The scan meets a run again after its renewal.
+			pipeline = append(pipeline, bson.M{"$group": bson.M{"_id": "$_id", "job": bson.M{"$first": "$job"}, "state": bson.M{"$first": "$state"}}})
+		}
+		pipeline = append(pipeline,
 			bson.M{"$group": bson.M{"_id": bson.M{"job": "$job", "state": "$state"}, "runs": bson.M{"$sum": 1}}},
 			bson.M{"$project": bson.M{"_id": 0, "job": "$_id.job", "state": "$_id.state", "runs": 1}})
+		more, err := hinted(m.hintFor(part), func(hint string) ([]store.RunCount, error) {
+			return aggregate[store.RunCount](ctx, m.runs, hint, pipeline...)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +109,7 @@ func (m *Store) RecentFailures(ctx context.Context, since time.Time, n int) ([]*
 	return findReadable[store.Run](ctx, m.runs, filter, outline().SetSort(bson.M{"endedAt": -1}).SetLimit(int64(n)), "run")
 }
 
-// Backlogs implements store.Listing. It walks the index of unfinished runs from job to job, and reads
+// Backlogs implements store.Listing. It walks the index of due runs from job to job, and reads
 // no document. Each query stops after store.MaxBacklog due runs, so one is enough unless there are more.
 func (m *Store) Backlogs(ctx context.Context, by time.Time) (all []store.Backlog, _ error) {
 	for jobs := (bson.M{"$gte": ""}); ; {
@@ -148,9 +144,9 @@ func (m *Store) SlotHolders(ctx context.Context, schedules []string) ([]*store.R
 	return findReadable[store.Run](ctx, m.runs, bson.M{"group": in(schedules), "slot": true}, outline(), "run")
 }
 
-// UnfinishedRuns implements store.ScheduledRuns. It names the queue so that the server can choose
-// between the index of the schedules' runs and that of all unfinished ones.
+// UnfinishedRuns implements store.ScheduledRuns. The server can choose between the index of the
+// schedules' runs and that of all unfinished ones.
 func (m *Store) UnfinishedRuns(ctx context.Context, schedules []string) ([]*store.Run, error) {
-	filter := bson.M{"origin.schedule": in(schedules), "queue": bson.M{"$exists": true}, "endedAt": bson.M{"$exists": false}}
+	filter := unfinished(bson.M{"origin.schedule": in(schedules), "endedAt": bson.M{"$exists": false}})
 	return findReadable[store.Run](ctx, m.runs, filter, outline(), "run")
 }

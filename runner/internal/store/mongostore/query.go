@@ -11,13 +11,17 @@ import (
 	"github.com/tenure/tenure/runner/internal/store"
 )
 
-// listingIndexes serve a RunQuery. A run without labels or a key that succeeds enters only by_state,
-// while it is not claimed: no other index can tell a pending run from one that sleeps.
+// A scan is no snapshot. It misses a run whose entry moves behind it, and meets one twice whose entry
+// moves ahead. So a query must use an index in which the runs that it selects stay where they are.
+
+// listingIndexes serve a RunQuery. A run without labels or a key that succeeds enters only two:
+// unfinished, and by_state while it is not claimed.
 func listingIndexes() []driver.Index {
 	inStates := func(states ...string) bson.D {
 		return bson.D{{Key: "state", Value: bson.D{{Key: "$in", Value: states}}}}
 	}
 	return []driver.Index{
+		{Name: "unfinished", Keys: ascending("createdAt", "_id", "job"), Partial: having("due")},
 		{Name: "by_state", Keys: ascending("state", "createdAt", "_id"), Partial: inStates(indexedStates()...)},
 		{Name: "by_label", Keys: ascending("labels", "createdAt", "_id"), Partial: having("labels")},
 		{Name: "by_key", Keys: ascending("key", "createdAt", "_id"), Partial: having("key")},
@@ -34,6 +38,14 @@ func indexedStates() []string {
 // only reports whether the query names states, and none but these.
 func only(q store.RunQuery, states ...string) bool {
 	return len(q.States) > 0 && !slices.ContainsFunc(q.States, func(s string) bool { return !slices.Contains(states, s) })
+}
+
+func unfinishedStates() []string { return []string{store.Pending, store.Running, store.Waiting} }
+
+// moving reports whether a run can go straight from one of the query's states to another.
+func moving(q store.RunQuery) bool {
+	several := len(q.States) > 0 && !only(q, q.States[0])
+	return several && !only(q, store.Pending, store.Waiting) && !only(q, store.Succeeded, store.Failed, store.Cancelled)
 }
 
 func byEnd(q store.RunQuery) bool { return !q.EndedSince.IsZero() || !q.EndedUntil.IsZero() }
@@ -94,11 +106,17 @@ func filterOf(q store.RunQuery) bson.M {
 	if len(q.Labels) > 0 {
 		filter["labels"] = bson.M{"$all": q.Labels}
 	}
-	if len(q.States) > 0 {
+	switch {
+	case moving(q):
+		filter["$expr"] = bson.M{"$in": bson.A{"$state", q.States}} // No index on the state can serve this.
+	case len(q.States) > 0:
 		filter["state"] = in(q.States)
 	}
-	if only(q, store.Pending, store.Running, store.Waiting) {
-		filter["queue"] = in(queuesOf(q.States))
+	switch {
+	case only(q, store.Running):
+		filter["queue"] = store.Held // Only renewals move them there, and only ahead.
+	case moving(q) && only(q, unfinishedStates()...):
+		filter = unfinished(filter)
 	}
 	if byEnd(q) {
 		filter["endedAt"] = span(q.EndedSince, q.EndedUntil)
@@ -114,16 +132,12 @@ func filterOf(q store.RunQuery) bson.M {
 	return filter
 }
 
-// queuesOf gives the queues in which unfinished runs with those states can be.
-func queuesOf(states []string) []store.Queue {
-	var queues []store.Queue
-	if slices.Contains(states, store.Running) {
-		queues = append(queues, store.Held)
+// unfinished adds to a filter what lets the server use the index of that name.
+func unfinished(filter bson.M) bson.M {
+	if filter["due"] = (bson.M{"$exists": true}); filter["createdAt"] == nil {
+		filter["createdAt"] = bson.M{"$gte": bson.MinKey{}}
 	}
-	if slices.Contains(states, store.Pending) || slices.Contains(states, store.Waiting) {
-		queues = append(queues, store.UnclaimedQueues()...)
-	}
-	return queues
+	return filter
 }
 
 // narrowed reports whether a field other than the states, the job and the time of creation has an index.
@@ -131,41 +145,51 @@ func narrowed(q store.RunQuery) bool {
 	return q.Schedule != "" || q.Key != "" || q.Parent != "" || q.IDPrefix != "" || q.FailureCode != "" || len(q.Labels) > 0 || byEnd(q)
 }
 
-// byQueue reports whether only the index of unfinished runs narrows the query down.
-func (m *Store) byQueue(q store.RunQuery) bool {
-	indexed := (only(q, store.Pending) || only(q, store.Waiting)) && m.index("by_state") != ""
-	return !narrowed(q) && only(q, store.Pending, store.Running, store.Waiting) && !indexed
-}
-
-// partsOf splits a query by its states, where an index serves each part but none the whole. The
-// server does not see that one list of states is within the list of a partial index. Unfinished runs
-// stay in one query, because they move between their states all the time.
+// partsOf splits a query by its states, where an index serves each part but none the whole.
 func partsOf(q store.RunQuery) []store.RunQuery {
-	if len(q.States) < 2 || narrowed(q) || slices.Contains(q.States, store.Succeeded) || only(q, store.Pending, store.Running, store.Waiting) {
+	if narrowed(q) {
 		return []store.RunQuery{q}
 	}
 	return byState(q)
 }
 
-// byState gives a query for each of the query's states.
+// byState gives a query for each of the query's states, except that the unfinished ones stay together
+// if runs move between them. Those are asked for before and after the others, so that neither the
+// end of a run nor its retry can hide it. Succeeded runs have no index, so nothing is split with them.
 func byState(q store.RunQuery) []store.RunQuery {
-	var parts []store.RunQuery
+	if len(q.States) == 0 || slices.Contains(q.States, store.Succeeded) {
+		return []store.RunQuery{q}
+	}
+	var open, ended []store.RunQuery
 	for _, state := range slices.Compact(slices.Sorted(slices.Values(q.States))) {
 		part := q
-		part.States = []string{state}
-		parts = append(parts, part)
+		switch part.States = []string{state}; {
+		case !only(part, unfinishedStates()...):
+			ended = append(ended, part)
+		case len(open) > 0 && slices.Contains(q.States, store.Running):
+			open[0].States = append(open[0].States, state)
+		default:
+			open = append(open, part)
+		}
 	}
-	return parts
+	if len(ended) == 0 {
+		return open
+	}
+	return slices.Concat(open, ended, open)
 }
 
-// hintFor names the index for a query that no index gives in order, or else leaves the choice to
-// the server. That would rather scan all runs in order than sort more than a few thousand.
+// hintFor names the index for a query where the server might choose badly. It would rather scan all
+// runs in order than sort more than a few thousand.
 func (m *Store) hintFor(q store.RunQuery) string {
 	switch {
 	case q.Parent != "":
 		return idIndex
-	case m.byQueue(q):
+	case narrowed(q):
+		return ""
+	case only(q, store.Running):
 		return m.index("due")
+	case moving(q) && only(q, unfinishedStates()...):
+		return m.index("unfinished")
 	}
 	return ""
 }

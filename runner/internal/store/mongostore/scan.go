@@ -16,12 +16,8 @@ import (
 // n entries of each index that could find them. If that leaves the page short while more runs may
 // match, stop is the place after which to go on.
 func (m *Store) ScanRuns(ctx context.Context, q store.RunQuery, n int) (runs []*store.Run, stop *store.Run, err error) {
-	parts := []store.RunQuery{q}
-	if len(q.States) > 0 && !slices.Contains(q.States, store.Succeeded) {
-		parts = byState(q)
-	}
 	var raws []bson.Raw
-	for _, part := range parts {
+	for _, part := range byState(q) {
 		page, end, err := m.scan(ctx, part, n)
 		if err != nil {
 			return nil, nil, err
@@ -107,6 +103,8 @@ func (m *Store) rangesOf(q store.RunQuery) (ranges []indexRange) {
 	switch {
 	case only(q, store.Running):
 		add(indexRange{index: m.index("due"), filter: bson.M{"queue": store.Held}})
+	case moving(q) && only(q, unfinishedStates()...):
+		add(indexRange{index: m.index("unfinished"), filter: unfinished(position(place)), ordered: true})
 	case only(q, indexedStates()...):
 		equal("by_state", "state", q.States[0])
 	case len(q.States) > 0:
@@ -119,7 +117,7 @@ func (m *Store) rangesOf(q store.RunQuery) (ranges []indexRange) {
 	equal("by_code", "failure.code", q.FailureCode)
 	equal("by_schedule", "origin.schedule", q.Schedule)
 	equal("by_job", "job", q.Job)
-	if fields == 1 && len(ranges) == 1 {
+	if fields == 1 && len(ranges) == 1 && !moving(q) {
 		ranges[0].exact = ranges[0].ordered
 	}
 	return append(ranges, indexRange{index: m.index("by_time"), filter: position(place), ordered: true, exact: fields == 0})

@@ -24,17 +24,9 @@ func turnOrder() bson.D {
 	return slices.Concat(ascending("queue", "job"), bson.D{{Key: "turn.priority", Value: -1}}, ascending("turn.key", "turn.at", "turn.seq"))
 }
 
-// codeBadHint is the answer to a hint of an index that is listed, but still being built.
-const codeBadHint = 2
-
-// inTurns is aggregate on that index. Until it is built, the server does what it can without.
+// inTurns is aggregate on that index.
 func inTurns[T any](ctx context.Context, m *Store, pipeline ...bson.M) ([]T, error) {
-	index := m.index("turns")
-	docs, err := aggregate[T](ctx, m.runs, index, pipeline...)
-	if index != "" && driver.HasCode(err, codeBadHint) {
-		return aggregate[T](ctx, m.runs, "", pipeline...)
-	}
-	return docs, err
+	return hinted(m.index("turns"), func(hint string) ([]T, error) { return aggregate[T](ctx, m.runs, hint, pipeline...) })
 }
 
 // Occupied implements store.Turns. The server reads one key of the index for each queue.
