@@ -27,9 +27,10 @@ const (
 	ordersAGeneration, maxUnserved = 2, 3
 )
 
-// An order asks for a transfer. One without an id closes the teller.
+// An order asks for a transfer, or closes the teller.
 type order struct {
 	ID      string
+	Closes  bool
 	Number  int
 	From    string
 	Credits []credit
@@ -119,7 +120,10 @@ func (c *client) closeTellers(ctx context.Context) error {
 			return err
 		}
 		for _, run := range page.Runs {
-			if err := orders.Send(ctx, c.jobs, run.ID, order{}); err != nil && !errors.Is(err, runner.ErrEnded) {
+			last := order{ID: "close-" + run.ID, Closes: true}
+			if err := orders.Send(ctx, c.jobs, run.ID, last); err == nil {
+				c.record(history.Event{Kind: history.Sent, Workload: history.Sagas, Name: run.ID, ID: last.ID})
+			} else if !errors.Is(err, runner.ErrEnded) {
 				return err
 			}
 		}
@@ -132,7 +136,7 @@ func (c *client) closeTellers(ctx context.Context) error {
 func (b *bank) teller(ctx context.Context, _ struct{}) (string, error) {
 	for i := range ordersAGeneration {
 		o, err := b.nextOrder(ctx, fmt.Sprint("order-", i))
-		if err != nil || o.ID == "" {
+		if err != nil || o.Closes {
 			return "", err
 		}
 		if err := b.serve(ctx, fmt.Sprint("transfer-", i), o); err != nil {
@@ -143,8 +147,11 @@ func (b *bank) teller(ctx context.Context, _ struct{}) (string, error) {
 		}
 	}
 	if b.has(dropsSignal) {
-		if o, err := orders.Wait(ctx, "dropped", 0); err != nil || o.ID == "" {
+		if o, err := orders.Wait(ctx, "dropped", 0); err != nil {
 			return "", err
+		} else if o.Closes {
+			b.record(history.Event{Kind: history.Took, ID: place(ctx, "dropped"), Value: o.ID})
+			return "", nil
 		}
 	}
 	return "", runner.Continue(ctx, struct{}{})
@@ -156,7 +163,7 @@ func (b *bank) nextOrder(ctx context.Context, name string) (o order, _ error) {
 	if won == "idle" {
 		o, err = orders.Wait(ctx, name+"-late", 0)
 	}
-	if err == nil && o.ID != "" {
+	if err == nil {
 		b.record(history.Event{Kind: history.Took, ID: place(ctx, name), Value: o.ID})
 	}
 	return o, err
