@@ -152,6 +152,14 @@ func decodeResult(name string, res *mongo.SingleResult) (*record, error) {
 	return rec, err
 }
 
+func findAll[T any](ctx context.Context, coll *mongo.Collection, filter bson.D, opts ...options.Lister[options.FindOptions]) (docs []T, _ error) {
+	cursor, err := coll.Find(ctx, filter, opts...)
+	if err == nil {
+		err = cursor.All(ctx, &docs)
+	}
+	return docs, err
+}
+
 func (s *mongoStore) list(ctx context.Context, sel selection) ([]*record, error) {
 	filter := bson.D{
 		{Key: "_id", Value: bson.D{{Key: "$gt", Value: sel.after}, {Key: "$regex", Value: "^" + regexp.QuoteMeta(sel.prefix)}}},
@@ -159,12 +167,8 @@ func (s *mongoStore) list(ctx context.Context, sel selection) ([]*record, error)
 		{Key: "$expr", Value: ifOurs(op("$gte", op("$size", liveClaims()), sel.minClaims))},
 	}
 	opts := options.Find().SetProjection(withServerTime()).SetSort(field("_id", 1)).SetLimit(int64(sel.limit))
-	cursor, err := s.coll.Find(ctx, filter, opts)
+	docs, err := findAll[bson.Raw](ctx, s.coll, filter, opts)
 	if err != nil {
-		return nil, err
-	}
-	var docs []bson.Raw
-	if err := cursor.All(ctx, &docs); err != nil {
 		return nil, err
 	}
 	recs := make([]*record, len(docs))

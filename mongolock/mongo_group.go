@@ -109,15 +109,11 @@ func (g *groupCommitter) close(ctx context.Context) {
 	}
 }
 
-func (s *mongoStore) registrations(ctx context.Context) (all []registration, _ error) {
-	cursor, err := s.coll.Find(ctx, bson.D{
+func (s *mongoStore) registrations(ctx context.Context) ([]registration, error) {
+	return findAll[registration](ctx, s.coll, bson.D{
 		{Key: "_id", Value: field("$type", "binData")}, {Key: "groupCommitUser", Value: field("$type", "string")},
 		{Key: "$expr", Value: op("$gt", "$expiresAt", "$$NOW")},
 	})
-	if err == nil {
-		err = cursor.All(ctx, &all)
-	}
-	return all, err
 }
 
 func (s *mongoStore) unblock(ctx context.Context) error {
@@ -167,12 +163,8 @@ func (g *groupCommitter) apply(ctx context.Context, batches []batch) ([]result, 
 		names = append(names, b.name)
 	}
 	projection := append(withServerTime(), bson.E{Key: "expiresAt", Value: 1})
-	cursor, err := g.store.coll.Find(ctx, field("_id", field("$in", names)), options.Find().SetProjection(projection).SetBatchSize(2*maxGroup))
+	docs, err := findAll[bson.Raw](ctx, g.store.coll, field("_id", field("$in", names)), options.Find().SetProjection(projection).SetBatchSize(2*maxGroup))
 	if err != nil {
-		return nil, err
-	}
-	var docs []bson.Raw
-	if err := cursor.All(ctx, &docs); err != nil {
 		return nil, err
 	}
 	var now time.Time

@@ -41,7 +41,7 @@ func (s *mongoStore) postNotice(ctx context.Context, fences *mongo.Collection, r
 			field("_id", noticeID(ref.name, session)),
 			bson.D{{Key: "$set", Value: field("token", ref.token)}, {Key: "$currentDate", Value: field("usedAt", true)}},
 			options.UpdateOne().SetUpsert(true))
-		if transient(err) {
+		if mongo.IsTimeout(err) {
 			s.killAllAbandoned(driver.WithoutSession(ctx), fences)
 		}
 		return err
@@ -54,38 +54,13 @@ func deleteNotice(ctx context.Context, fences *mongo.Collection, name string, se
 	return err == nil && res.DeletedCount > 0, err
 }
 
-func findNotices(ctx context.Context, fences *mongo.Collection, filter bson.D) (notices []notice, _ error) {
-	cursor, err := fences.Find(ctx, filter)
-	if err == nil {
-		err = cursor.All(ctx, &notices)
-	}
-	return notices, err
-}
-
-// killAbandoned aborts the transactions under name whose claims are gone. It
-// reads the claims first, so that it never sees the notice of a transaction that
-// ended while its lease was valid. That session may be in other use by now.
+// killAbandoned aborts the transactions under name whose claims are gone.
 func (s *mongoStore) killAbandoned(ctx context.Context, fences *mongo.Collection, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	rec, err := s.read(ctx, name)
-	if err != nil {
-		return err
-	}
-	notices, err := findNotices(ctx, fences, field("_id", bson.D{
+	return s.killUnclaimed(ctx, fences, []string{name}, field("_id", bson.D{
 		{Key: "$gt", Value: noticeID(name, bson.MinKey{})}, {Key: "$lt", Value: noticeID(name, bson.MaxKey{})},
 	}))
-	if err != nil {
-		return err
-	}
-	var abandoned []driver.SessionID
-	live := rec.claims.liveAt(rec.now)
-	for _, n := range notices {
-		if n.Key.Lock == name && n.Token <= rec.fenceToken && !slices.ContainsFunc(live, func(c *claim) bool { return c.token == n.Token }) {
-			abandoned = append(abandoned, n.Key.Session)
-		}
-	}
-	return driver.KillSessions(ctx, fences.Database().Client(), abandoned...)
 }
 
 // killAllAbandoned is for a write that is held up without a conflict. A chunk's move or an index
@@ -98,14 +73,41 @@ func (s *mongoStore) killAllAbandoned(ctx context.Context, fences *mongo.Collect
 	defer s.killingAll.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	notices, _ := findNotices(ctx, fences, bson.D{
-		{Key: "_id", Value: field("$type", "object")}, {Key: "$expr", Value: op("$gt", "$usedAt", fromNow(-noticeLifetime))},
-	})
-	names := map[string]bool{} // in a new order each time, in case the time is too short for all
+	recent := bson.D{{Key: "_id", Value: field("$type", "object")}, {Key: "$expr", Value: op("$gt", "$usedAt", fromNow(-noticeLifetime))}}
+	notices, _ := findAll[notice](ctx, fences, recent)
+	var names []string
 	for _, n := range notices {
-		names[n.Key.Lock] = true
+		names = append(names, n.Key.Lock)
 	}
-	for name := range names {
-		_ = s.killAbandoned(ctx, fences, name)
+	if len(names) > 0 {
+		_ = s.killUnclaimed(ctx, fences, names, recent)
 	}
+}
+
+// killUnclaimed kills the sessions of those notices that match filter, are under one of the names,
+// and whose claims are gone. It reads the claims first, so that it never sees the notice of a
+// transaction that ended while its lease was valid. That session may be in other use by now.
+func (s *mongoStore) killUnclaimed(ctx context.Context, fences *mongo.Collection, names []string, filter bson.D) error {
+	docs, err := findAll[bson.Raw](ctx, s.coll, field("_id", field("$in", names)), options.Find().SetProjection(withServerTime()))
+	if err != nil {
+		return err
+	}
+	records := map[string]*record{}
+	for _, doc := range docs {
+		if rec, err := decodeRecord(doc); err == nil { // A damaged document must not shield the others.
+			records[rec.name] = rec
+		}
+	}
+	notices, err := findAll[notice](ctx, fences, filter)
+	if err != nil {
+		return err
+	}
+	var abandoned []driver.SessionID
+	for _, n := range notices {
+		rec := records[n.Key.Lock]
+		if rec != nil && n.Token <= rec.fenceToken && !slices.ContainsFunc(rec.claims.liveAt(rec.now), func(c *claim) bool { return c.token == n.Token }) {
+			abandoned = append(abandoned, n.Key.Session)
+		}
+	}
+	return driver.KillSessions(ctx, fences.Database().Client(), abandoned...)
 }
