@@ -98,13 +98,13 @@ func TestListingExaminesAboutAPageHoweverManyRunsHaveSucceeded(t *testing.T) {
 		return "", awaitGoAhead(ctx)
 	})
 	stop := n.start()
-	startWith(t, job, "", runner.WithID("pending"), runner.WithDelay(time.Hour))
+	startWith(t, job, "", runner.WithID("pending"), runner.WithDelay(time.Hour), runner.WithLabels(labels{"tenant": "b"}))
 	_, _ = result(t, startWith(t, job, "rare", runner.WithID("rare")))
 	time.Sleep(5 * time.Millisecond) // The two end at different times.
 	_, _ = result(t, startWith(t, job, "usual", runner.WithID("failed"), runner.WithKey("a"), runner.WithLabels(labels{"tenant": "a"})))
 	check(t, n.Cancel(t.Context(), startWith(t, job, "", runner.WithID("cancelled"), runner.WithDelay(time.Hour)).ID()))
 	n.awaitParkedAt(startWith(t, parent, "", runner.WithID("waiting")).ID(), "go ahead")
-	succeeds(t, startWith(t, job, "", runner.WithID("succeeded")))
+	succeeds(t, startWith(t, job, "", runner.WithID("succeeded"), runner.WithLabels(labels{"tenant": "b"})))
 	stop()
 	lists := func(what string, filter runner.RunFilter, want int) {
 		t.Helper()
@@ -115,6 +115,7 @@ func TestListingExaminesAboutAPageHoweverManyRunsHaveSucceeded(t *testing.T) {
 	multiply(t, runsOf(db), "succeeded", succeeded)
 	lists("pending", inStates(runner.StatePending), 1)
 	lists("the few unfinished", inStates(runner.StatePending, runner.StateRunning, runner.StateWaiting), 2)
+	lists("a label's unfinished", runner.RunFilter{Labels: labels{"tenant": "b"}, States: []runner.State{runner.StatePending, runner.StateWaiting}}, 1)
 	lists("a job's unfinished", runner.RunFilter{Job: "job", States: []runner.State{runner.StatePending, runner.StateRunning}}, 1)
 	for _, id := range []string{"failed", "cancelled", "waiting"} {
 		multiply(t, runsOf(db), id, each)
@@ -125,6 +126,9 @@ func TestListingExaminesAboutAPageHoweverManyRunsHaveSucceeded(t *testing.T) {
 	lists("unfinished", inStates(runner.StatePending, runner.StateRunning, runner.StateWaiting), page)
 	lists("pending or waiting", inStates(runner.StatePending, runner.StateWaiting), page)
 	lists("running or cancelled", inStates(runner.StateRunning, runner.StateCancelled), page)
+	atMost(t, "examined for a job's waiting runs, and another job's", examined(t, db, func() {
+		equal(t, "a job's waiting runs", listedIDs(n, runner.RunFilter{Job: "job", States: []runner.State{runner.StateWaiting}}), "")
+	}), each, 1.1)
 	lists("a label", runner.RunFilter{Labels: labels{"tenant": "a"}}, page)
 	lists("a key", runner.RunFilter{Key: "a"}, page)
 	lists("a code", runner.RunFilter{FailureCode: "rare"}, 1)

@@ -39,7 +39,7 @@ func runIndexes() []driver.Index {
 }
 
 // laterRunIndexes came after format 1. A collection may have millions of runs by then, and its user
-// no right to create an index, so the store opens without them. A plain run never enters one.
+// no right to create an index, so the store opens without them.
 func laterRunIndexes() []driver.Index {
 	return append([]driver.Index{
 		{Name: "cancelling", Keys: ascending("cancel", "due"), Partial: having("cancel", "due")},

@@ -1,6 +1,7 @@
 package mongostore
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/tenure/tenure/internal/mongod"
 	"github.com/tenure/tenure/internal/mongotest"
@@ -35,6 +38,28 @@ func placeIn(state string, due time.Time) bson.M {
 		return bson.M{"$set": bson.M{"state": state, "queue": store.AnyNode, "due": due}, "$unset": bson.M{"endedAt": ""}}
 	}
 	return bson.M{"$set": bson.M{"state": state, "endedAt": due}, "$unset": bson.M{"queue": "", "due": ""}}
+}
+
+func TestARunThatGoesToSleepDuringACountIsCountedOnce(t *testing.T) {
+	t.Parallel()
+	var m *Store
+	// It is claimed and parks after the first query.
+	park := sync.OnceFunc(func() {
+		if _, err := m.runs.UpdateByID(t.Context(), "a", placeIn(store.Waiting, time.Now())); err != nil {
+			t.Error(err)
+		}
+	})
+	m = open(t, mongotest.DB(t, options.Client().SetMonitor(&event.CommandMonitor{Succeeded: func(_ context.Context, e *event.CommandSucceededEvent) {
+		if e.CommandName == "aggregate" {
+			park()
+		}
+	}})))
+	_, err := m.runs.InsertOne(t.Context(), store.NewRun("a", "job", "", time.Now()))
+	check(t, err)
+	counts, err := m.CountRuns(t.Context(), store.RunQuery{States: []string{store.Pending, store.Waiting}})
+	if got := fmt.Sprint(counts); got != "[{job pending 1}]" || err != nil {
+		t.Errorf("the counts are %s (%v), want one pending run", got, err)
+	}
 }
 
 // A run that is left out would escape CancelMany, or let its schedule's next run overlap it.

@@ -22,7 +22,7 @@ func listingIndexes() []driver.Index {
 	}
 	return []driver.Index{
 		{Name: "unfinished", Keys: ascending("createdAt", "_id", "job"), Partial: having("due")},
-		{Name: "by_state", Keys: ascending("state", "createdAt", "_id"), Partial: inStates(indexedStates()...)},
+		{Name: "by_state", Keys: ascending("state", "createdAt", "_id", "job"), Partial: inStates(indexedStates()...)},
 		{Name: "by_label", Keys: ascending("labels", "createdAt", "_id"), Partial: having("labels")},
 		{Name: "by_key", Keys: ascending("key", "createdAt", "_id"), Partial: having("key")},
 		{Name: "by_code", Keys: ascending("failure.code", "createdAt", "_id"), Partial: having("failure.code")},
@@ -42,10 +42,9 @@ func only(q store.RunQuery, states ...string) bool {
 
 func unfinishedStates() []string { return []string{store.Pending, store.Running, store.Waiting} }
 
-// moving reports whether a run can go straight from one of the query's states to another.
+// moving reports whether runs go from one of the query's states to another by themselves.
 func moving(q store.RunQuery) bool {
-	several := len(q.States) > 0 && !only(q, q.States[0])
-	return several && !only(q, store.Pending, store.Waiting) && !only(q, store.Succeeded, store.Failed, store.Cancelled)
+	return len(q.States) > 0 && !only(q, q.States[0]) && !only(q, store.Succeeded, store.Failed, store.Cancelled)
 }
 
 func byEnd(q store.RunQuery) bool { return !q.EndedSince.IsZero() || !q.EndedUntil.IsZero() }
@@ -153,9 +152,9 @@ func partsOf(q store.RunQuery) []store.RunQuery {
 	return byState(q)
 }
 
-// byState gives a query for each of the query's states, except that the unfinished ones stay together
-// if runs move between them. Those are asked for before and after the others, so that neither the
-// end of a run nor its retry can hide it. Succeeded runs have no index, so nothing is split with them.
+// byState gives a query for each of the query's states. The unfinished ones stay together if one is
+// running, the only way between the other two. They are asked for before and after the final ones, so
+// that neither a run's end nor its retry can hide it. Succeeded runs have no index, and prevent a split.
 func byState(q store.RunQuery) []store.RunQuery {
 	if len(q.States) == 0 || slices.Contains(q.States, store.Succeeded) {
 		return []store.RunQuery{q}
