@@ -57,7 +57,8 @@ func TestAnAbandonedTransactionIsAbortedWhenAnIndexBuildWaitsForIt(t *testing.T)
 
 func TestAnAbandonedTransactionIsAbortedWhenAChunkWaitsForIt(t *testing.T) {
 	t.Parallel()
-	server := mongotest.Start(t, mongod.WithShards(2), mongod.WithArgs("--setParameter=orphanCleanupDelaySecs=0"))
+	// On 8.3 the move fails rather than wait.
+	server := mongotest.Start(t, mongod.WithShards(2), mongod.WithVersion("8.0"), mongod.WithArgs("--setParameter=orphanCleanupDelaySecs=0"))
 	for _, collection := range []string{"locks", "locks.fences"} {
 		t.Run(collection, func(t *testing.T) { // A shard moves one chunk at a time.
 			uri := mongotest.URIOn(t, server)
