@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tenure/tenure/internal/mongod"
 	"github.com/tenure/tenure/internal/mongotest"
@@ -50,6 +51,23 @@ func (s *set) awaitRouters() {
 	}
 }
 
+// untilRouted is until on a router that answers. The driver goes on choosing a frozen one, and the
+// test's own timeouts would then pass for a stall of the clients.
+func (s *set) untilRouted(what string, try func(context.Context, *mongo.Client) error) {
+	s.t.Helper()
+	s.until(what, func(ctx context.Context) (err error) {
+		for _, m := range s.routers {
+			client := s.probes[m].Database().Client()
+			ping, cancel := context.WithTimeout(ctx, time.Second/2)
+			err = client.Ping(ping, nil)
+			if cancel(); err == nil {
+				return try(ctx, client)
+			}
+		}
+		return err
+	})
+}
+
 func clusterFaults() []fault {
 	router := func(s strike) *mongod.Member { return oneOf(s.random, s.set.routers) }
 	shard := func(s strike) *mongod.Member { return oneOf(s.random, s.set.server.Members()) }
@@ -77,8 +95,8 @@ func (s strike) moveChunk(namespace string) {
 		Shard    string
 	}
 	var chunks []chunk
-	config := s.db.Client().Database("config")
-	s.set.until("the chunks of "+namespace, func(ctx context.Context) error {
+	s.set.untilRouted("the chunks of "+namespace, func(ctx context.Context, router *mongo.Client) error {
+		config := router.Database("config")
 		collection, err := config.Collection("collections").FindOne(ctx, bson.M{"_id": namespace}).Raw()
 		if err != nil {
 			return err
@@ -93,8 +111,8 @@ func (s strike) moveChunk(namespace string) {
 	if c.Shard == to {
 		to = "shard1"
 	}
-	s.set.until("a chunk of "+namespace+" to move", func(ctx context.Context) error {
-		return s.db.Client().Database("admin").RunCommand(ctx, bson.D{
+	s.set.untilRouted("a chunk of "+namespace+" to move", func(ctx context.Context, router *mongo.Client) error {
+		return router.Database("admin").RunCommand(ctx, bson.D{
 			{Key: "moveRange", Value: namespace}, {Key: "min", Value: c.Min}, {Key: "max", Value: c.Max}, {Key: "toShard", Value: to},
 		}).Err()
 	})
