@@ -39,9 +39,10 @@ func (b Blocked) String() string {
 
 // blocked returns nil for a run that is not due, or waits only for its turn.
 func (r *Runner) blocked(ctx context.Context, run *store.Run) (*Blocked, error) {
+	now, err := r.backend.Clock.Latest(ctx)
 	postponed := run.Queue == store.Later && run.Turn != nil && run.Turn.Postponed
-	if run.Queue == "" || run.Queue == store.Held || run.Due.After(r.backend.Clock.Latest()) && !postponed {
-		return nil, nil
+	if err != nil || run.Queue == "" || run.Queue == store.Held || run.Due.After(now) && !postponed {
+		return nil, err
 	}
 	jobs, err := r.surveyJobs(ctx)
 	job := jobs[run.Job]

@@ -151,9 +151,13 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if err != nil {
 		return nil, err
 	}
+	now, err := j.r.backend.Clock.Latest(ctx)
+	if err != nil {
+		return nil, err
+	}
 	run := j.newRun(ctx, id, input)
 	if c.delay > 0 {
-		run.Due = store.Ceil(j.r.backend.Clock.Latest().Add(c.delay))
+		run.Due = store.Ceil(now.Add(c.delay))
 	}
 	if c.at.After(run.Due) {
 		run.Due = store.Ceil(c.at)
@@ -161,7 +165,7 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if run.Labels, err = encodeLabels("WithLabels", c.labels); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(c.merge(run, j.r.backend.Clock), c.addSignal(j.r.env.Codec, run)); err != nil {
+	if err := errors.Join(c.merge(run, now), c.addSignal(j.r.env.Codec, run)); err != nil {
 		return nil, err
 	}
 	return run, c.order.apply(run, j.r.env.Runs.NextSeq())

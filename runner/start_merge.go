@@ -39,14 +39,13 @@ func WithDebounce(key string, d time.Duration) StartOption {
 }
 
 // merge applies WithUnique and WithDebounce to a new run.
-func (c *startConfig) merge(run *store.Run, clock store.Clock) error {
+func (c *startConfig) merge(run *store.Run, now time.Time) error {
 	switch d := c.debounce; {
 	case d != nil && (c.id != nil || c.unique != nil || c.delay != 0 || !c.at.IsZero()):
 		return store.Invalid("WithDebounce does not go with WithID, WithUnique, WithDelay or WithStartTime")
 	case d != nil && (d.delay <= 0 || d.delay > maxDebounce):
 		return store.Invalid("the delay of WithDebounce is %v, and must be above 0 and at most a year", d.delay)
 	case d != nil:
-		now := clock.Latest()
 		run.Due = store.Ceil(now.Add(d.delay))
 		run.MakeDebounced(store.Debounce{Key: d.key, Until: store.Ceil(now.Add(debounceFactor * d.delay))})
 		return failure.CheckName("key of WithDebounce", d.key, maxID)

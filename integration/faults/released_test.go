@@ -99,6 +99,17 @@ func (r *round) unkillable(ctx context.Context) ([]driver.SessionID, error) {
 	return sessions, nil
 }
 
+// releasedDelay is by how much a released client may have put off a run. If its wall clock jumps forward
+// while it cannot ask the server for the time, it adds the jump to the retries and sleeps that it stores.
+func (r *round) releasedDelay() time.Duration {
+	for _, e := range r.all() {
+		if _, released := r.releasedClients.Load(e.Value); released && e.Kind == history.Fault && e.Name == "clock" {
+			return clockStep
+		}
+	}
+	return 0
+}
+
 func (r *round) lastHolderIsReleased(name string) bool {
 	for _, e := range slices.Backward(r.all()) {
 		if e.Kind == history.Grant && e.Name == name {

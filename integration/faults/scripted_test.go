@@ -146,6 +146,28 @@ func TestClocksThatAreMinutesOffCauseNoTheftAndNoLateTakeover(t *testing.T) {
 	}
 }
 
+// Without an answer from the server, a node cannot tell the jump from a suspend.
+func TestAClockThatJumpsDuringAnOutageDelaysNoRetry(t *testing.T) {
+	t.Parallel()
+	const ttl = time.Second // less than the slow schedule's step takes
+	r := newRecord(t)
+	node := r.start("node", spec{uri: mongotest.URI(t), ttl: ttl, workloads: "runner"})
+	awaitTickAfter := func(run string) string {
+		t.Helper()
+		e, ok := r.scan(0, func(e history.Event) bool { return e.Kind == history.Tick && e.Name == "slow" && e.ID > run })
+		if !ok {
+			t.Fatalf("no tick after %q has run within %v", run, patience)
+		}
+		return e.ID
+	}
+	interrupted := awaitTickAfter("")
+	node.tell("drop")
+	node.setSkew(clockStep)
+	time.Sleep(4 * ttl) // The attempt loses its lease, and tries to store its retry.
+	node.tell("heal")
+	awaitTickAfter(interrupted) // The schedule forbids overlap, so this waits for that retry.
+}
+
 func TestADefaultLeaseOutlastsAKilledPrimaryAndAStepDown(t *testing.T) {
 	t.Parallel()
 	server := mongotest.Start(t, mongod.WithMembers(3))

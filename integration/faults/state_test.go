@@ -153,7 +153,7 @@ func (r *round) drain(jobs *runner.Runner) {
 		c.tell("finish")
 	}
 	r.newClient().tell("close")
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(patience + r.releasedDelay())
 	for !r.noteRuns(jobs, deadline) {
 		time.Sleep(200 * time.Millisecond)
 	}

@@ -98,10 +98,9 @@ func (a *Attempt) intercept(lost bool, work func(context.Context) lifecycle.Even
 	return settled
 }
 
+// event leaves the moment to settle.
 func (a *Attempt) event(kind lifecycle.Kind) lifecycle.Event {
-	e := a.env.Runs.Event(kind)
-	e.Policy, e.Token = a.job.Policy, a.Lease.Token
-	return e
+	return lifecycle.Event{Kind: kind, Policy: a.job.Policy, Token: a.Lease.Token}
 }
 
 func (a *Attempt) failed(err error) lifecycle.Event {
@@ -184,7 +183,7 @@ func (a *Attempt) passes(ctx context.Context, job func(context.Context) (string,
 		e = a.event(lifecycle.Parked)
 		e.Logged, e.Forget = out.Park.Logged, out.Park.Forget
 		if e.Wake, e.Seen = out.Park.Wake, out.Park.Seen; out.Again {
-			e.Wake = e.Now
+			e.Wake = a.env.Runs.Clock.Now()
 		}
 	case out.Err != nil:
 		e = a.failed(out.Err)

@@ -15,15 +15,21 @@ import (
 // settle stores what follows from the event. It returns the run as it is then, and the history's new
 // entry if there is one.
 func (a *Attempt) settle(e lifecycle.Event) (*store.Run, *store.Attempt) {
+	err := a.env.Runs.TTL.Persist(a.Lease.Writes(), func(ctx context.Context) (err error) {
+		e.Moment, err = a.env.Runs.Moment(ctx)
+		return err
+	})
 	var run store.Run
 	var move store.Move
-	var err error
 	a.Journal.View(func(current *store.Run) {
 		// A copy, because a goroutine that was left behind may still change the journal's.
 		run = *current
 		run.Steps, run.Inbox = maps.Clone(run.Steps), slices.Clone(run.Inbox)
 	})
-	if move, err = lifecycle.Next(&run, e); err != nil {
+	if err == nil {
+		move, err = lifecycle.Next(&run, e)
+	}
+	if err != nil {
 		a.env.Log.Error("cannot settle an attempt; leaving it to lapse", "job", run.Job, "run", run.ID, "error", err)
 		return nil, nil
 	}

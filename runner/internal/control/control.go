@@ -42,16 +42,18 @@ type Runs struct {
 // NextSeq numbers this process's starts, for store.Turn.
 func (r *Runs) NextSeq() int64 { return r.seq.Add(1) }
 
-// Event returns an event that happens now.
-func (r *Runs) Event(kind lifecycle.Kind) lifecycle.Event {
-	return lifecycle.Event{Kind: kind, Moment: lifecycle.Moment{
-		Now: r.Clock.Now(), Latest: r.Clock.Latest(), TTL: r.TTL.Duration(), Retention: r.Retention, Random: rand.Float64(),
-	}}
+// Moment returns the moment of an event that happens now.
+func (r *Runs) Moment(ctx context.Context) (lifecycle.Moment, error) {
+	latest, err := r.Clock.Latest(ctx)
+	return lifecycle.Moment{Now: r.Clock.Now(), Latest: latest, TTL: r.TTL.Duration(), Retention: r.Retention, Random: rand.Float64()}, err
 }
 
-// apply makes the move that an event calls for, in the store and in run. It reports false if the run
+// apply makes the move that an event calls for now, in the store and in run. It reports false if the run
 // has changed since it was read.
-func (r *Runs) apply(ctx context.Context, run *store.Run, e lifecycle.Event) (bool, error) {
+func (r *Runs) apply(ctx context.Context, run *store.Run, e lifecycle.Event) (_ bool, err error) {
+	if e.Moment, err = r.Moment(ctx); err != nil {
+		return false, err
+	}
 	move, err := lifecycle.Next(run, e)
 	if err != nil {
 		return false, err
@@ -137,7 +139,7 @@ func (r *Runs) Cancel(ctx context.Context, id string) error {
 
 // cancel is Cancel for a run that has been read, and reports false if it has changed since.
 func (r *Runs) cancel(ctx context.Context, run *store.Run) (bool, error) {
-	done, err := r.apply(ctx, run, r.Event(lifecycle.Cancelled))
+	done, err := r.apply(ctx, run, lifecycle.Event{Kind: lifecycle.Cancelled})
 	switch {
 	case errors.Is(err, lifecycle.ErrMustAsk):
 		return r.post(ctx, run.ID, store.Message{Cancel: true})
@@ -178,9 +180,7 @@ func (r *Runs) reopen(ctx context.Context, run *store.Run, parentRetries int, st
 		}
 		run.Origin = &origin
 	}
-	e := r.Event(lifecycle.Retried)
-	e.ParentRetries, e.FromStep = parentRetries, step
-	done, err := r.apply(ctx, run, e)
+	done, err := r.apply(ctx, run, lifecycle.Event{Kind: lifecycle.Retried, ParentRetries: parentRetries, FromStep: step})
 	if errors.Is(err, lifecycle.ErrMustReport) {
 		return false, r.Report(ctx, run)
 	}
@@ -211,7 +211,7 @@ func (r *Runs) Report(ctx context.Context, run *store.Run) (err error) {
 		err = r.tellParent(ctx, run)
 	}
 	if err == nil && (run.Queue != "" || run.Relay) {
-		_, err = r.apply(ctx, run, r.Event(lifecycle.Reported))
+		_, err = r.apply(ctx, run, lifecycle.Event{Kind: lifecycle.Reported})
 	}
 	return err
 }

@@ -68,7 +68,11 @@ func (r *Runs) changeMany(ctx context.Context, listing store.Listing, q store.Ru
 	if len(states) == 0 {
 		return 0, nil
 	}
-	if now := r.Clock.Latest().Add(time.Millisecond); q.Until.IsZero() || q.Until.After(now) {
+	now, err := r.Clock.Latest(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if now = now.Add(time.Millisecond); q.Until.IsZero() || q.Until.After(now) {
 		q.Until = now
 	}
 	q.States, q.OldestFirst, q.Limit = states, true, manyPage

@@ -84,7 +84,7 @@ func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost int, _
 		}
 		c.attempts.busy.Go(func() {
 			defer admitted.ticket.giveBack()
-			if by := admitted.ticket.beginBy; !by.IsZero() && c.site.clock.Latest().Add(c.site.ttl.Duration()/10).After(by) {
+			if by := admitted.ticket.beginBy; !by.IsZero() && !c.inTime(a.Lease.Context(), by) {
 				do = a.Release
 			}
 			c.finish(a.Attempt, do())
@@ -94,6 +94,12 @@ func (c *claimer) execute(catalog *Catalog, admitted []admittedRun) (lost int, _
 		run.ticket.giveBack()
 	}
 	return len(waiting), err
+}
+
+// inTime reports whether a job that is called now is sure to begin by a time of the database's.
+func (c *claimer) inTime(ctx context.Context, by time.Time) bool {
+	now, err := c.site.clock.Latest(ctx)
+	return err == nil && !now.Add(c.site.ttl.Duration()/10).After(by)
 }
 
 // settle claims runs for attempts that call no job, and so need no ticket.
@@ -140,9 +146,13 @@ func (c *claimer) take(catalog *Catalog, claim store.Claim) ([]claimed, error) {
 		claim.Known[id] = store.Known{Claims: run.Claims, Version: run.Version}
 	}
 	var runs []*store.Run
-	err := s.ttl.Persist(s.writes, func(ctx context.Context) (err error) {
+	err := s.ttl.Persist(s.writes, func(ctx context.Context) error {
 		// Anew for each try, or a claim that outlasted an outage would be stored as lapsed already.
-		claim.Until = s.clock.Latest().Add(s.ttl.Duration())
+		now, err := s.clock.Latest(ctx)
+		if err != nil {
+			return err
+		}
+		claim.Until = now.Add(s.ttl.Duration())
 		runs, err = s.Store.Claim(ctx, claim)
 		if slices.ContainsFunc(runs, func(run *store.Run) bool { return !run.Complete(earlier[run.ID]) }) {
 			claim.Known = nil

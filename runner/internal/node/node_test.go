@@ -25,8 +25,10 @@ import (
 type bubbleClock struct{ store.Clock }
 
 func (bubbleClock) Now() time.Time             { return time.Now().Truncate(time.Millisecond).UTC() }
-func (c bubbleClock) Latest() time.Time        { return c.Now().Add(time.Millisecond) }
 func (bubbleClock) Sync(context.Context) error { return nil }
+func (c bubbleClock) Latest(context.Context) (time.Time, error) {
+	return c.Now().Add(time.Millisecond), nil
+}
 
 // A cluster is nodes that share a store and locks in memory.
 type cluster struct {

@@ -45,8 +45,11 @@ func (r renewer) renew(attempts []*attempt.Attempt) {
 	ctx, cancel := context.WithTimeout(s.writes, max(ttl/10, min(ttl/2, 2*time.Second)))
 	defer cancel()
 	sent := time.Now()
-	until := s.clock.Latest().Add(ttl)
-	standings, err := s.Store.Renew(ctx, holds, until)
+	until, err := s.clock.Latest(ctx)
+	var standings []*store.Standing
+	if until = until.Add(ttl); err == nil {
+		standings, err = s.Store.Renew(ctx, holds, until)
+	}
 	if err != nil {
 		s.log.Debug("cannot renew leases", "error", err)
 		return

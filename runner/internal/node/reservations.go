@@ -78,8 +78,11 @@ func (r *reservations) settle(ctx context.Context) {
 	if len(ids) == 0 {
 		return
 	}
-	begunBy := r.site.clock.Latest()
-	windows, err := r.site.Store.Windows(ctx, ids)
+	begunBy, err := r.site.clock.Latest(ctx)
+	var windows []*store.Window
+	if err == nil {
+		windows, err = r.site.Store.Windows(ctx, ids)
+	}
 	var saved []bool
 	if err == nil {
 		// A reservation that lost its race was never stored.

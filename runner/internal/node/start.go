@@ -39,11 +39,11 @@ func (n *Node) StartHere(ctx context.Context, pending *store.Run) <-chan Started
 		return nil
 	}
 	result := make(chan Started, 1)
-	run := *pending
-	if !n.attempts.spawn(func() {
+	run, sent := *pending, time.Now()
+	now, err := s.Env.Runs.Moment(ctx)
+	if err != nil || !n.attempts.spawn(func() {
 		defer t.giveBack()
-		sent := time.Now()
-		move, _ := lifecycle.Next(&run, s.Env.Runs.Event(lifecycle.Claimed)) // A new run is queued.
+		move, _ := lifecycle.Next(&run, lifecycle.Event{Kind: lifecycle.Claimed, Moment: now}) // A new run is queued.
 		move.Apply(&run)
 		run.Lease = store.Lease{Claim: uuid.NewString(), Claims: 1, Node: s.Name, ClaimedAt: run.CreatedAt}
 		a, handoff := n.attempts.add(job, &run, sent), &Handoff{Done: make(chan struct{})}

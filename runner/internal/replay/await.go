@@ -152,7 +152,11 @@ func (c *Call) until() time.Time {
 
 // arm sets when the wait ends, unless an earlier pass has, and stores that if there is any waiting.
 func (c *Call) arm(ctx context.Context, w Wait) error {
-	before, now := c.Memo, c.clock().Latest()
+	now, err := c.latest()
+	if err != nil {
+		return err
+	}
+	before := c.Memo
 	if c.Memo.Awaits = w.Awaits; c.Memo.Due.IsZero() {
 		if c.Memo.Due = store.Never(); w.Timer != nil {
 			c.Memo.Due = store.Ceil(now.Add(*w.Timer))

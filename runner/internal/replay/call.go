@@ -138,6 +138,17 @@ func (c *Call) check() error {
 
 func (c *Call) clock() store.Clock { return c.pass.env.Runs.Clock }
 
+// latest returns the time that a wait counts from. Like a write, it outlasts an outage.
+func (c *Call) latest() (now time.Time, _ error) {
+	if !c.pass.lease.Do(func(ctx context.Context) (err error) {
+		now, err = c.clock().Latest(ctx)
+		return err
+	}) {
+		return now, c.check()
+	}
+	return now, nil
+}
+
 // Finish stores the memo as final.
 func (c *Call) Finish(ctx context.Context) error {
 	c.Memo.EndedAt = c.clock().Now()

@@ -121,7 +121,11 @@ func (c *Call) failed(ctx context.Context, err *failure.Error, backoff lifecycle
 		c.Memo.Due = time.Time{}
 		return c.Finish(ctx)
 	}
-	c.Memo.Due = store.Ceil(c.clock().Latest().Add(cmp.Or(err.Delay.After, delay)))
+	now, lost := c.latest()
+	if lost != nil {
+		return lost
+	}
+	c.Memo.Due = store.Ceil(now.Add(cmp.Or(err.Delay.After, delay)))
 	p := c.pass
 	p.env.Log.Warn("step failed", "job", p.run.Job, "run", p.run.ID, "step", c.Memo.Name,
 		"attempt", c.Memo.Attempts, "error", c.Memo.Failure.Message, "retry", c.Memo.Due)

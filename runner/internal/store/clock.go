@@ -10,7 +10,8 @@ type Clock interface {
 	// Now is not ahead of the database. What is due by it is due.
 	Now() time.Time
 	// Latest is not behind the database. A lease or a sleep that counts from it is never short.
-	Latest() time.Time
+	// After a jump of this machine's clock it asks the database, and can fail.
+	Latest(ctx context.Context) (time.Time, error)
 	// Refresh asks the database again if the last answer is old.
 	Refresh(ctx context.Context) error
 	// Sync asks it in any case.

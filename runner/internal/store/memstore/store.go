@@ -66,7 +66,7 @@ func (c *Clock) Now() time.Time {
 }
 
 // Latest implements store.Clock.
-func (c *Clock) Latest() time.Time { return c.Now() }
+func (c *Clock) Latest(context.Context) (time.Time, error) { return c.Now(), nil }
 
 // Refresh implements store.Clock.
 func (*Clock) Refresh(context.Context) error { return nil }

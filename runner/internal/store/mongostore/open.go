@@ -54,7 +54,7 @@ func Open(ctx context.Context, db *mongo.Database, namespace string, timeout tim
 		SetBSONOptions(&options.BSONOptions{}))
 	collection := func(name string) *mongo.Collection { return db.Collection("tenure_" + namespace + "_" + name) }
 	m := &Store{
-		Clock: &ServerClock{db: db}, db: db,
+		Clock: &ServerClock{db: db, read: readClocks}, db: db,
 		Locks: collection("locks"), runs: collection("runs"), schedules: collection("schedules"),
 		nodes: collection("nodes"), meta: collection("meta"), rates: collection("rates"),
 	}

@@ -44,7 +44,7 @@ type transactions struct {
 
 	mu         sync.Mutex
 	advert     advert
-	advertised time.Time
+	advertised reading
 }
 
 // An advert is a document of the meta collection, which every process may read.
@@ -94,7 +94,7 @@ func transact(ctx context.Context, session *mongo.Session, send func(context.Con
 func (t *transactions) advertise(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.advertised.IsZero() && longestSince(t.advertised, time.Now()) < advertAge {
+	if _, age := readClocks().since(t.advertised); age < advertAge {
 		return nil
 	}
 	for len(t.advert.Sessions) < cap(t.idle) {
@@ -105,7 +105,7 @@ func (t *transactions) advertise(ctx context.Context) error {
 		t.advert.ID, t.advert.Sessions = "sessions "+uuid.NewString(), append(t.advert.Sessions, driver.IDOf(session))
 		t.idle <- session
 	}
-	sent := time.Now()
+	sent := readClocks()
 	t.advert.At = t.clock.Now()
 	_, err := t.adverts.BulkWrite(ctx, []mongo.WriteModel{
 		mongo.NewReplaceOneModel().SetFilter(bson.M{"_id": t.advert.ID}).SetReplacement(t.advert).SetUpsert(true),
