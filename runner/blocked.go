@@ -39,9 +39,12 @@ func (b Blocked) String() string {
 
 // blocked returns nil for a run that is not due, or waits only for its turn.
 func (r *Runner) blocked(ctx context.Context, run *store.Run) (*Blocked, error) {
+	if run.Queue == "" || run.Queue == store.Held {
+		return nil, nil
+	}
 	now, err := r.backend.Clock.Latest(ctx)
 	postponed := run.Queue == store.Later && run.Turn != nil && run.Turn.Postponed
-	if err != nil || run.Queue == "" || run.Queue == store.Held || run.Due.After(now) && !postponed {
+	if err != nil || run.Due.After(now) && !postponed {
 		return nil, err
 	}
 	jobs, err := r.surveyJobs(ctx)

@@ -148,10 +148,10 @@ func (j *Job[In, Out]) requestedRun(ctx context.Context, input string, opts []St
 	if err == nil {
 		err = checkTime("start time", c.at)
 	}
-	if err != nil {
-		return nil, err
+	var now time.Time
+	if err == nil && (c.delay > 0 || c.debounce != nil) {
+		now, err = j.r.backend.Clock.Latest(ctx)
 	}
-	now, err := j.r.backend.Clock.Latest(ctx)
 	if err != nil {
 		return nil, err
 	}

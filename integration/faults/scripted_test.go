@@ -147,7 +147,7 @@ func TestClocksThatAreMinutesOffCauseNoTheftAndNoLateTakeover(t *testing.T) {
 }
 
 // Without an answer from the server, a node cannot tell the jump from a suspend.
-func TestAClockThatJumpsDuringAnOutageDelaysNoRetry(t *testing.T) {
+func TestAClockJumpDuringAnOutageIsNotAddedToARetry(t *testing.T) {
 	t.Parallel()
 	const ttl = time.Second // less than the slow schedule's step takes
 	r := newRecord(t)

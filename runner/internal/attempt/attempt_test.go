@@ -19,15 +19,15 @@ import (
 )
 
 // execute makes one attempt at a new run, under a lease of a minute that nobody renews.
-func execute(t *testing.T, job *Job, interceptors ...Interceptor) *store.Run {
+func execute(t *testing.T, job *Job, adjust ...func(*Env)) *store.Run {
 	clock := &memstore.Clock{}
 	clock.AdvanceTo(time.Now())
 	db, ttl := memstore.New(clock), lease.TTL(time.Minute)
 	env := &Env{StopTimeout: time.Second, Env: replay.Env{
 		Log: slog.New(slog.DiscardHandler), Runs: &control.Runs{Store: db, Clock: clock, Bus: &wake.Bus{}, TTL: ttl},
 	}}
-	for _, i := range interceptors {
-		env.Intercept(i)
+	for _, f := range adjust {
+		f(env)
 	}
 	_, _ = db.Insert(t.Context(), []*store.Run{store.NewRun("id", "job", "", clock.Now())})
 	runs, _ := db.Claim(t.Context(), store.Claim{IDs: []string{"id"}, Queues: []store.Queue{store.AnyNode}, Lease: store.Lease{Claim: "claim", ClaimedAt: clock.Now()}})
@@ -64,6 +64,39 @@ func TestEveryWayToFailIsStoredWithItsCodeAndInTime(t *testing.T) {
 	}
 }
 
+// A jumpedClock has no upper bound until an outage has ended.
+type jumpedClock struct {
+	store.Clock
+	outageEnds time.Time
+}
+
+func (c jumpedClock) Latest(ctx context.Context) (time.Time, error) {
+	if time.Now().Before(c.outageEnds) {
+		return time.Time{}, context.DeadlineExceeded
+	}
+	return c.Clock.Latest(ctx)
+}
+
+func TestAJobThatWaitsForTheServersTimeIsNotLeftBehind(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		run := execute(t, &Job{Call: func(ctx context.Context, _ string) (string, error) {
+			c, err := replay.Enter(ctx, "nap", store.KindSleep)
+			if err != nil {
+				return "", err
+			}
+			defer c.Leave()
+			return "", c.Await(ctx, replay.Wait{Timer: new(time.Hour)})
+		}}, func(env *Env) {
+			env.Log = slog.New(slog.NewTextHandler(&log, nil))
+			env.Runs.Clock = jumpedClock{env.Runs.Clock, time.Now().Add(2 * time.Minute)}
+		})
+		if nap := run.Steps[store.KeyOf("nap")]; nap.Due.Sub(nap.StartedAt).Round(time.Second) != time.Hour || strings.Contains(log.String(), "ignores") {
+			t.Errorf("the sleep is stored as %+v, and the log is:\n%s", nap, &log)
+		}
+	})
+}
+
 func TestLaterInterceptorsGoAroundEarlierOnes(t *testing.T) {
 	var calls []string
 	noting := func(name string) Interceptor {
@@ -87,7 +120,11 @@ func TestLaterInterceptorsGoAroundEarlierOnes(t *testing.T) {
 		}
 		defer c.Leave()
 		return "", c.Execute(ctx, replay.Step{Do: func(context.Context) error { return nil }, Output: func() (string, error) { return "1", nil }})
-	}}, noting("inner"), Interceptor{}, noting("outer"))
+	}}, func(env *Env) {
+		for _, i := range []Interceptor{noting("inner"), {}, noting("outer")} {
+			env.Intercept(i)
+		}
+	})
 	if got := strings.Join(calls, " "); got != "outer inner outer:step inner:step inner:succeeded outer:succeeded" {
 		t.Error(got)
 	}

@@ -44,8 +44,9 @@ func (r *Runs) NextSeq() int64 { return r.seq.Add(1) }
 
 // Moment returns the moment of an event that happens now.
 func (r *Runs) Moment(ctx context.Context) (lifecycle.Moment, error) {
+	now := r.Clock.Now()
 	latest, err := r.Clock.Latest(ctx)
-	return lifecycle.Moment{Now: r.Clock.Now(), Latest: latest, TTL: r.TTL.Duration(), Retention: r.Retention, Random: rand.Float64()}, err
+	return lifecycle.Moment{Now: now, Latest: latest, TTL: r.TTL.Duration(), Retention: r.Retention, Random: rand.Float64()}, err
 }
 
 // apply makes the move that an event calls for now, in the store and in run. It reports false if the run

@@ -152,17 +152,22 @@ func (c *Call) until() time.Time {
 
 // arm sets when the wait ends, unless an earlier pass has, and stores that if there is any waiting.
 func (c *Call) arm(ctx context.Context, w Wait) error {
-	now, err := c.latest()
-	if err != nil {
-		return err
-	}
 	before := c.Memo
+	deadline, limited := ctx.Deadline()
+	limited = limited && c.Memo.Deadline.IsZero()
+	var now time.Time
+	if limited || w.Timer != nil && c.Memo.Due.IsZero() {
+		var err error
+		if now, err = c.latest(); err != nil {
+			return err
+		}
+	}
 	if c.Memo.Awaits = w.Awaits; c.Memo.Due.IsZero() {
 		if c.Memo.Due = store.Never(); w.Timer != nil {
 			c.Memo.Due = store.Ceil(now.Add(*w.Timer))
 		}
 	}
-	if deadline, ok := ctx.Deadline(); ok && c.Memo.Deadline.IsZero() {
+	if limited {
 		if at := store.Ceil(now.Add(time.Until(deadline))); at.Before(c.Memo.Due) {
 			c.Memo.Deadline = at
 		}

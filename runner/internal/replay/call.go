@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -138,13 +139,11 @@ func (c *Call) check() error {
 
 func (c *Call) clock() store.Clock { return c.pass.env.Runs.Clock }
 
-// latest returns the time that a wait counts from. Like a write, it outlasts an outage.
-func (c *Call) latest() (now time.Time, _ error) {
-	if !c.pass.lease.Do(func(ctx context.Context) (err error) {
-		now, err = c.clock().Latest(ctx)
-		return err
-	}) {
-		return now, c.check()
+// latest returns the time that a wait counts from.
+func (c *Call) latest() (time.Time, error) {
+	now, ok := c.pass.latest()
+	if !ok {
+		return now, cmp.Or(c.check(), failure.ErrHalted)
 	}
 	return now, nil
 }

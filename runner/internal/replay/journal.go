@@ -208,6 +208,17 @@ func (j *Journal) write(w store.StepWrite) bool {
 	return saved
 }
 
+// latest reads the clock for a memo that is about to be written, and outlasts an outage as the write would.
+func (j *Journal) latest() (now time.Time, ok bool) {
+	j.View(func(*store.Run) { j.saving++ })
+	defer j.View(func(*store.Run) { j.saving-- })
+	ok = j.lease.Do(func(ctx context.Context) (err error) {
+		now, err = j.env.Runs.Clock.Latest(ctx)
+		return err
+	})
+	return now, ok
+}
+
 // Heartbeat stores progress, and reports whether it did.
 func (j *Journal) Heartbeat(value string) bool {
 	j.beats.Lock()
