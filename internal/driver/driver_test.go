@@ -143,19 +143,28 @@ func TestStreamOpensAgainAfterADropAndTellsOfARefusal(t *testing.T) {
 			Event:  func(e bson.Raw) { ids <- e.Lookup("documentKey", "_id").StringValue() },
 		}.Follow(ctx)
 	}()
-	insert := func(id string) {
+	insert := func(id string) (arrived func() bool) {
 		_, err := coll.InsertOne(t.Context(), bson.M{"_id": id})
 		ok(t, err)
-		mongotest.Eventually(t, "the event", func() bool { return len(ids) > 0 && <-ids == id })
+		_, err = db.Collection("other").InsertOne(t.Context(), bson.M{}) // so that no later stream starts at it
+		ok(t, err)
+		return func() bool { return len(ids) > 0 && <-ids == id }
 	}
 	mongotest.Receive(t, "the stream", opened)
-	insert("before")
+	mongotest.Eventually(t, "the event", insert("before"))
 	ok(t, coll.Drop(t.Context()))
 	if err := mongotest.Receive(t, "the stream's end", closed); err == nil || errors.Is(err, driver.ErrNoStreams) {
 		t.Fatalf("a drop ended it with %v", err)
 	}
-	mongotest.Receive(t, "a new stream", opened)
-	insert("after")
+	// A new stream starts at the last committed write. While that is the drop, it ends again at once.
+	for n, seen := 0, false; !seen; n++ {
+		mongotest.Receive(t, "a new stream", opened)
+		arrived := insert(fmt.Sprint("after ", n))
+		mongotest.Eventually(t, "the event, or the stream's end", func() bool {
+			seen = arrived()
+			return seen || len(closed) > 0 && <-closed != nil
+		})
+	}
 	mongotest.FailCommand(t, db, mongotest.Failure{Commands: []string{"getMore", "aggregate"}, ErrorCode: 8000})
 	mongotest.Eventually(t, "the refusal", func() bool { return len(closed) > 0 && errors.Is(<-closed, driver.ErrNoStreams) })
 }
